@@ -1,0 +1,109 @@
+"""The flags that define an environment, their checks, and the seeds that follow from them."""
+
+import math
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+AUTO: Any = None  # a default that depends on other flags; __post_init__ fills it in
+_DMC_ID = re.compile(r"(?:dm_control/(?=.*-v0$)|(?!.*-v\d+$))([a-z]\w*)[-/](\w+)(?:-v0)?")
+_REPEATS = {"cartpole-swingup": 8, "cartpole-swingup_sparse": 8}
+_REPEATS |= {"finger-spin": 2, "walker-stand": 2, "walker-walk": 2, "walker-run": 2}
+
+
+class RunError(Exception):
+    """A fault that the user can put right. The message names the cause and the remedy."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise RunError(message)
+
+
+def stream_seed(seed: int, stream: str, step: int = 0) -> int:
+    """The seed of one named random stream at one step of a run. 31 bits, so environment i can add i to it."""
+    return int(np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed]).generate_state(1)[0] >> 1)
+
+
+@dataclass
+class EnvArgs:
+    env_id: str = "cartpole-swingup"  # a DMC task, or a Gymnasium id with box observations and bounded box actions
+    obs: Literal["state", "pixels"] = "state"  # what the agent sees; pixels need a DMC task
+    noise: Literal["none", "gaussian", "projection", "image", "image-gray", "video", "video-gray"] = "gaussian"
+    """the distraction; projection is for state, images and videos for pixels"""
+    noise_mean: float = 0.0  # mean of the Gaussian noise
+    noise_std: float = 1.0  # standard deviation of the Gaussian noise
+    noise_dim: int = 32  # how many noise values are appended to the state
+    projection_std: float = 1.0  # standard deviation of the projection matrix's entries
+    eval_noise_mean: float | None = None  # also evaluate out of distribution (OOD), with this mean
+    eval_noise_std: float | None = None  # also evaluate OOD, with this standard deviation
+    background_dir: str | None = None  # a folder of clips or pictures, for image and video noise
+    eval_background_dir: str | None = None  # also evaluate OOD, on this held-out folder
+    background_frames: int = 1000  # frames in a bank of backgrounds
+    image_size: int = 84  # height and width of a frame
+    frame_stack: int = 3  # frames in a pixel observation
+    action_repeat: int = AUTO  # simulator steps per action; the study's value for each DMC task, and 1 elsewhere
+    seed: int = 1  # seeds every random stream
+    num_envs: int = 10  # training environments
+    eval_episodes: int = 10  # episodes in an evaluation
+    workers: int = 0  # processes that simulate and render; 0 does both in this process
+    capture_video: bool = False  # save a clip of one episode at each checkpoint
+
+    def __post_init__(self) -> None:
+        if task := _DMC_ID.fullmatch(self.env_id):
+            self.env_id = "-".join(task.groups())
+        if self.action_repeat is AUTO:
+            self.action_repeat = _REPEATS.get(self.env_id, 4) if self.is_dmc else 1
+        for name in ("background_dir", "eval_background_dir"):
+            if getattr(self, name) is not None:
+                setattr(self, name, str(Path(getattr(self, name)).expanduser().resolve()))
+
+    @property
+    def is_dmc(self) -> bool:
+        return _DMC_ID.fullmatch(self.env_id) is not None
+
+    @property
+    def has_bank(self) -> bool:
+        return self.noise.startswith(("image", "video"))
+
+    def unused(self) -> dict[str, str]:
+        """The flags that have no effect in this setting, each with the reason."""
+        names = []
+        if self.noise not in ("gaussian", "projection"):
+            names += ["noise_mean", "noise_std", "noise_dim", "eval_noise_mean", "eval_noise_std"]
+        if self.noise != "projection":
+            names += ["projection_std"]
+        if not self.has_bank:
+            names += ["background_dir", "eval_background_dir", "background_frames"]
+        unused = dict.fromkeys(names, f"with --noise {self.noise}")
+        names = ["noise_dim"] if self.obs == "pixels" else ["image_size", "frame_stack"]
+        return unused | dict.fromkeys(names, f"with --obs {self.obs}")
+
+    def refuse(self, names: list[str], reason: str) -> None:
+        """Refuse to ignore any of these flags: each must have its default."""
+        for name in names:
+            message = f"--{name.replace('_', '-')} has no effect {reason}. Leave it out."
+            require(getattr(self, name) == getattr(type(self), name), message)
+
+    def check(self, may_be_zero: tuple[str, ...] = ()) -> None:
+        """Refuse bad flags, a subclass's included. A number must be positive unless its name ends in `may_be_zero`."""
+        pixels = self.obs == "pixels"
+        require(self.is_dmc or not pixels, f"--obs pixels needs a DMC task, not {self.env_id}. Check --env-id.")
+        require(pixels or not self.has_bank, f"--noise {self.noise} replaces a background. Add --obs pixels.")
+        require(not pixels or self.noise != "projection", "--noise projection mixes a state vector. Use --obs state.")
+        for name, reason in self.unused().items():
+            self.refuse([name], reason)
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and not isinstance(value, bool):
+                given = f"--{name.replace('_', '-')} is {value}."
+                require(math.isfinite(value), f"{given} Give a finite number.")
+                if name.endswith(("seed", "workers", *may_be_zero)):
+                    require(value >= 0, f"{given} Give 0 or more.")
+                elif not name.endswith("_mean"):
+                    require(value > 0, f"{given} Give a number above 0.")
+        require(15 <= self.image_size <= 480, f"--image-size is {self.image_size}. Give 15 to 480.")
+        require(self.workers <= self.num_envs, f"--workers exceeds --num-envs. Give at most {self.num_envs}.")

@@ -1,0 +1,70 @@
+"""Small builders that the tests share."""
+
+import csv
+import importlib
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+ROOT = Path(__file__).resolve().parents[1]
+METHODS = ["sac", "deepmdp", "dbc", "rdbc", "mico", "simsr", "rap"]
+METRIC_METHODS = METHODS[2:]
+# Two environments with episodes of 20 steps: a boundary every 40 steps, and updates from step 40.
+TINY = (
+    "--action-repeat 50 --num-envs 2 --learning-starts 40 --batch-size 8 --hidden-dim 16 --eval-episodes 2 "
+    "--eval-frequency 80 --checkpoint-frequency 40 --total-timesteps 160 --device cpu --threads 1"
+)
+
+
+def script(method):
+    return importlib.import_module(f"algos.{method}_continuous")
+
+
+def parse(method, flags="", *more):
+    return script(method).parse_args([*shlex.split(flags), *map(str, more)])
+
+
+def train(method, folder, flags="", *more):
+    """A tiny run in this process."""
+    return script(method).main(parse(method, f"{TINY} {flags}", "--run-dir", folder, *more))
+
+
+def command(method, flags="", *more):
+    return [sys.executable, str(ROOT / f"algos/{method}_continuous.py"), *shlex.split(flags), *map(str, more)]
+
+
+def run(words, **options):
+    return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=600, **options)
+
+
+def make_agent(method, flags="", device="cpu"):
+    """An agent for 12 state values or 32×32 pixels, and 3 action dimensions."""
+    args = parse(method, flags)
+    return script(method).Agent((3, 3, 32, 32) if args.obs == "pixels" else (1, 12), 3, args, torch.device(device))
+
+
+def make_batch(method, pixels=False, device="cpu", seed=0):
+    rng = torch.Generator().manual_seed(seed)
+    obs = torch.randn(2, 8, 1, 12, generator=rng)
+    if pixels:
+        obs = torch.randint(256, (2, 8, 3, 3, 32, 32), generator=rng, dtype=torch.uint8)
+    action, reward = torch.rand(8, 3, generator=rng) * 2 - 1, torch.rand(8, generator=rng)
+    parts = obs[0], action, reward, torch.zeros(8, dtype=torch.bool), obs[1]
+    return script(method).Batch(*(part.to(device) for part in parts))
+
+
+def checkpoint(folder):
+    return torch.load(Path(folder, "checkpoint.pt"), weights_only=True, map_location="cpu")
+
+
+def evaluations(folder):
+    with Path(folder, "eval.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def assert_same_run(folder, other):
+    torch.testing.assert_close(checkpoint(folder)["agent"], checkpoint(other)["agent"], rtol=0, atol=0)
+    assert Path(folder, "eval.csv").read_text() == Path(other, "eval.csv").read_text()
