@@ -137,12 +137,16 @@ def normalisation(args: Args) -> list[nn.Module]:
 class Representation(nn.Module):
     """Trains an encoder by the method's losses. Owns the latent models, an optimiser and a random stream."""
 
-    def __init__(self, encoder: nn.Module, target_encoder: nn.Module, action_dim: int, args: Args):
+    def __init__(self, encoder: nn.Module, target: nn.Module, action_dim: int, args: Args, device: torch.device):
         super().__init__()
-        self.args, self.encoder, self.target_encoder, dim = args, encoder, target_encoder, args.latent_dim
+        self.args, self.encoder, self.target_encoder, dim = args, encoder, target, args.latent_dim
         self.transition = nn.ModuleList(latent_model(dim + action_dim, 2 * dim) for _ in range(args.ensemble_size))
         self.reward = latent_model(dim, 1)
-        self.optimizer, self.rng = representation_tools(encoder, [self.transition, self.reward], args)
+        self.to(device)
+        models = [*self.transition.parameters(), *self.reward.parameters()]
+        decayed = {"params": models, "lr": args.model_lr, "weight_decay": args.weight_decay}
+        self.optimizer = adam([{"params": encoder.parameters()}, decayed], args.learning_rate, args)
+        self.rng = torch.Generator(device)
 
     def predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """Every member's mean and standard deviation of the next latent, each (K, B, latent)."""
@@ -223,7 +227,9 @@ class Encoder(nn.Module):
 
     def features(self, obs: Tensor) -> Tensor:
         obs = obs.flatten(1, 2)  # stacked frames become channels
-        return self.body(obs / 255 if self.pixels else obs)
+        if self.pixels:
+            obs = obs.contiguous(memory_format=torch.channels_last) / 255  # the faster layout for convolutions
+        return self.body(obs)
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.head(self.features(obs))
@@ -326,26 +332,13 @@ def adam(groups: list[dict[str, Any]], lr: float, args: Args) -> torch.optim.Ada
     return torch.optim.Adam(groups, lr=lr, fused=True, capturable=args.cuda_graph)
 
 
-def representation_tools(
-    encoder: nn.Module, models: list[nn.Module], args: Args
-) -> tuple[torch.optim.Adam, torch.Generator]:
-    """The representation step's own Adam state and random stream. Moves the latent models to the encoder's device."""
-    device = next(encoder.parameters()).device
-    groups: list[dict[str, Any]] = [{"params": encoder.parameters()}]
-    for model in models:
-        groups.append({"params": model.to(device).parameters(), "lr": args.model_lr, "weight_decay": args.weight_decay})
-    return adam(groups, args.learning_rate, args), torch.Generator(device)
-
-
 def descend(optimizer: torch.optim.Adam, loss: Tensor) -> None:
     """One step. Gradients are computed for the optimiser's parameters and no others."""
-    optimizer.zero_grad()
-    loss.backward(inputs=[parameter for group in optimizer.param_groups for parameter in group["params"]])
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for parameter in parameters:
+        parameter.grad = None  # optimizer.zero_grad(), without its overhead
+    loss.backward(inputs=parameters)
     optimizer.step()
-
-
-def gradient_norm(module: nn.Module) -> Tensor:
-    return nn.utils.get_total_norm([parameter.grad for parameter in module.parameters() if parameter.grad is not None])
 
 
 class Agent(nn.Module):
@@ -367,13 +360,14 @@ class Agent(nn.Module):
             "critic": adam([{"params": [*self.encoder.parameters(), *self.critics.parameters()]}], lr, args),
             "actor": adam([{"params": self.actor.parameters()}, temperature], lr, args),
         }
+        self.last_grads: dict[str, list[Any]] = {}  # the encoder's, by phase
         self.encoders = {"": self.encoder}  # those whose denoising factor is reported, by column suffix
         self.generators: list[torch.Generator] = []  # random streams besides PyTorch's default one
         encoder, target_encoder = self.encoder, self.target_encoder
         if args.isolated:
             encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args)).to(device)
             target_encoder = self.target_of(encoder, args.encoder_tau)
-        self.representation = Representation(encoder, target_encoder, action_dim, args)
+        self.representation = Representation(encoder, target_encoder, action_dim, args, device)
         self.optimizers["representation"] = self.representation.optimizer
         self.generators.append(self.representation.rng)
 
@@ -384,12 +378,12 @@ class Agent(nn.Module):
         return target
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        """One update. It reads nothing back from the device, so a CUDA graph can hold it."""
-        logs = self.update_critics(batch)
-        logs |= self.update_representation(batch)
-        logs |= self.update_actor(batch)
+        """One update, returning its losses. It reads nothing back from the device, so a CUDA graph can hold it."""
+        losses = self.update_critics(batch)
+        losses |= self.update_representation(batch)
+        losses |= self.update_actor(batch)
         self.update_targets()
-        return {name: value.detach() for name, value in logs.items()}
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def update_critics(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
@@ -400,14 +394,14 @@ class Agent(nn.Module):
         q1, q2 = self.critics(z, batch.action)
         loss = F.mse_loss(q1, target) + F.mse_loss(q2, target)
         descend(self.optimizers["critic"], loss)
-        latent_norm = z.detach().norm(dim=-1).mean()
-        return {"losses/critic": loss, "norms/latent": latent_norm, "norms/critic_grad": gradient_norm(self.encoder)}
+        self.last_z, self.last_grads["critic"] = z.detach(), [p.grad for p in self.encoder.parameters()]
+        return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
         losses = self.representation.losses(batch)
         descend(self.optimizers["representation"], torch.stack([coef * loss for coef, loss in losses.values()]).sum())
-        logs = {f"losses/{name}": loss for name, (_, loss) in losses.items()}
-        return logs | {"norms/representation_grad": gradient_norm(self.representation.encoder)}
+        self.last_grads["representation"] = [p.grad for p in self.representation.encoder.parameters()]
+        return {name: loss for name, (_, loss) in losses.items()}
 
     def update_actor(self, batch: Batch) -> dict[str, Tensor]:
         with torch.no_grad():
@@ -418,7 +412,7 @@ class Agent(nn.Module):
         actor_loss = (alpha.detach() * log_prob - torch.minimum(*self.critics(z, action))).mean()
         alpha_loss = alpha * (action.shape[-1] - log_prob.detach().mean())  # aims at an entropy of -dim(A)
         descend(self.optimizers["actor"], actor_loss + alpha_loss)
-        return {"losses/actor": actor_loss, "losses/alpha": alpha_loss, "charts/alpha": alpha}
+        return {"actor": actor_loss, "alpha": alpha_loss}
 
     @torch.no_grad()
     def update_targets(self) -> None:
@@ -429,6 +423,12 @@ class Agent(nn.Module):
     def act(self, obs: Tensor, explore: bool = False) -> Tensor:
         features = self.encoder.features(obs.to(self.device))
         return (self.actor(features)[0] if explore else self.actor.mean_action(features)).cpu()
+
+    @torch.no_grad()
+    def diagnostics(self) -> dict[str, Tensor]:
+        """What the last update left to log, worked out only when asked for."""
+        norms = {f"norms/{phase}_grad": nn.utils.get_total_norm(grads) for phase, grads in self.last_grads.items()}
+        return norms | {"norms/latent": self.last_z.norm(dim=-1).mean(), "charts/alpha": self.log_alpha.exp()}
 
     def reseed(self, step: int) -> None:
         torch.manual_seed(stream_seed(self.args.seed, "agent", step))
@@ -449,36 +449,37 @@ class GraphedUpdate:
         if self.calls <= 3:  # capture must follow a few eager updates on a side stream; these count as training
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
-                logs = self.agent.update(batch)
+                losses = self.agent.update(batch)
             torch.cuda.current_stream().wait_stream(self.stream)
-            return logs
+            return losses
         if self.calls == 4:  # capture records the kernels without running them
             self.batch = Batch(*(part.clone() for part in batch))
             with torch.cuda.graph(self.graph, stream=self.stream):
-                self.logs = self.agent.update(self.batch)
+                self.losses = self.agent.update(self.batch)
         for static, fresh in zip(self.batch, batch, strict=True):
             static.copy_(fresh)
         self.graph.replay()
-        return self.logs
+        return self.losses
 
 
 # ------------------------------------------- Checks, checkpoints and logs -------------------------------------------
 
 FORMAT = 1  # of a run's folder
 CORES = torch.get_num_threads()
+MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma")
 MACHINE_FLAGS = {"run_dir", "device", "cuda_graph", "threads", "workers"}  # --load does not inherit these
 FREE_FLAGS = MACHINE_FLAGS | {"total_timesteps", "checkpoint_frequency", "keep_replay", "capture_video"}  # on resume
 
 
 def check_method(args: Args) -> None:
-    args.check(may_be_zero=("total_timesteps", "learning_starts", "gamma", "weight_decay", "_coef", "c_r", "c_t"))
+    args.check(may_be_zero=(*MAY_BE_ZERO, "_coef", "c_t", "weight_decay"))
     require(args.c_t < 1, f"--c-t is {args.c_t}, so the metric is unbounded. Give less than 1.")
     trained = args.zp_coef or args.rp_coef
     if args.metric_coef:
-        require(trained or args.basic, "--zp-coef 0 leaves the metric's transition model untrained. Add --basic.")
+        require(trained or args.basic, "--zp-coef 0 leaves the metric's model untrained. Raise it, or add --basic.")
     else:
         require(trained, "--metric-coef, --zp-coef and --rp-coef are all 0. Raise one, or run sac_continuous.py.")
-        require(args.isolated_zp or not args.isolated, "--metric-coef 0 leaves the --isolated encoder untrained.")
+        require(args.isolated_zp or not args.isolated, "--metric-coef 0 trains no --isolated encoder. Raise it.")
         args.refuse(["c_r", "c_t", "metric_loss", "target_trick", "basic"], "with --metric-coef 0")
     if not trained:
         args.refuse(["ensemble_size", "model_lr", "weight_decay"], "with --zp-coef 0")
@@ -565,9 +566,9 @@ class Run:
         except filelock.Timeout as error:
             raise RunError(f"--run-dir {self.folder} is in use by another process. Stop it, or wait.") from error
         config = {"format": FORMAT, "method": METHOD, "args": asdict(args), "backgrounds": backgrounds}
-        config |= {"script_sha256": hashlib.sha256(Path(__file__).read_bytes()).hexdigest()}
-        config |= {"versions": {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")}}
-        config |= {"device": torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu"}
+        config["script_sha256"] = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        config["versions"] = {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")}
+        config["device"] = torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu"
         if any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "eval.csv")):
             self.resume(config)
         write_atomically(self.folder / "config.json", json.dumps(config, indent=1).encode())
@@ -670,7 +671,7 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
     with bar:
         if not run.evaluations:
             evaluate()
-        done, returns, logs = np.ones(args.num_envs, bool), np.zeros(args.num_envs), dict[str, Tensor]()
+        done, returns, losses = np.ones(args.num_envs, bool), np.zeros(args.num_envs), dict[str, Tensor]()
         while run.step < total:
             if done.all():  # a boundary: every stream restarts from the seed and the step, so none needs saving
                 agent.reseed(run.step)
@@ -688,18 +689,19 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
             done, before, run.step = terminated | truncated, run.step, run.step + args.num_envs
 
             for _ in range(updates_due(run.step, args) - updates_due(before, args)):
-                logs = update(replay.sample(args.batch_size))
-            if logs and not torch.stack(list(logs.values())).isfinite().all():
-                names = ", ".join(name for name, value in logs.items() if not value.isfinite())
-                raise RunError(f"Not finite at step {run.step}: {names}. Lower --learning-rate or the noise.")
+                losses = update(replay.sample(args.batch_size))
+            if losses and not torch.stack(list(losses.values())).isfinite().all():
+                names = ", ".join(name for name, loss in losses.items() if not loss.isfinite())
+                raise RunError(f"A loss is not finite at step {run.step}: {names}. Lower --learning-rate or the noise.")
 
             bar.update(args.num_envs)
             returns += reward
             if done.any():
                 run.log({"charts/episodic_return": returns[done].mean()})
                 returns[done] = 0
-            if run.step // 1000 > before // 1000:
-                run.log(logs | {"charts/SPS": speed()})
+            if losses and run.step // 1000 > before // 1000:
+                run.log({f"losses/{name}": loss for name, loss in losses.items()})
+                run.log(agent.diagnostics() | {"charts/SPS": speed()})
             if run.step // args.eval_frequency > before // args.eval_frequency:
                 evaluate()
             due = run.step // args.checkpoint_frequency > saved_step // args.checkpoint_frequency
@@ -718,7 +720,7 @@ def main(args: Args) -> Path:
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay into denormals, which are slow
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
-        torch.backends.fp32_precision = "tf32"
+        torch.backends.cuda.matmul.fp32_precision = "tf32"  # as convolutions already are
     with contextlib.ExitStack() as cleanup:
         noise = make_noise(args)
         envs = cleanup.enter_context(contextlib.closing(make_envs(args, noise)))

@@ -131,5 +131,7 @@ class Evaluator:
             container.mux(stream.encode())
 
     def close(self) -> None:
-        for envs in [*self._envs.values(), *([self._filmed] if self.args.capture_video else [])]:
+        for envs in self._envs.values():
             envs.close()
+        if self.args.capture_video:
+            self._filmed.close()

@@ -44,7 +44,9 @@ def named_tensors(agent):
     return {
         network: {
             f"{network}.{i}.{kind}": parameter
-            for i, layer in enumerate(m for m in module.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.LayerNorm))
+            for i, layer in enumerate(
+                m for m in module.modules() if isinstance(m, nn.Linear | nn.Conv2d | nn.LayerNorm)
+            )
             for kind, parameter in layer.named_parameters()
         }
         for network, module in networks.items()
@@ -69,7 +71,10 @@ def known_batch(method, pixels):
 
 def entry(tensors):
     norm = math.sqrt(sum(tensor.square().sum().item() for tensor in tensors.values()))
-    return [norm, sum((tensor * values(f"probe.{name}", tensor.shape)).sum().item() for name, tensor in tensors.items())]
+    return [
+        norm,
+        sum((tensor * values(f"probe.{name}", tensor.shape)).sum().item() for name, tensor in tensors.items()),
+    ]
 
 
 def assert_entries(ours, expected, where):
