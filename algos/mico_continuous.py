@@ -1,0 +1,692 @@
+"""MICo: SAC on a representation whose norms and angles follow the MICo distance.
+
+Two observations are as far apart as their rewards differ, plus the discounted distance between the successors that
+were actually observed, so no transition model is needed. Independent successors put an observation at a positive
+distance from itself; the norms in U hold that part, and the angle θ the rest. φ̄ is the target encoder.
+
+    U(a, b) = ‖a‖² + ‖b‖² + β θ(a, b),   and a tilde marks another row of the batch
+    J = 0.5 · Huber(U(φ(x), φ̄(x̃)) − sg[c_R |r − r̃| + c_T U(φ̄(x′), φ̄(x̃′))])
+
+Castro et al. (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
+
+    python algos/mico_continuous.py --noise-std 4
+"""
+
+import contextlib
+import copy
+import csv
+import hashlib
+import io
+import json
+import math
+import os
+import re
+import secrets
+import shlex
+import sys
+import threading
+import time
+import zipfile
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import filelock
+import numpy as np
+import psutil
+import torch
+import torch.nn.functional as F
+import tyro
+from gymnasium.vector import VectorEnv
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds common/ in a clone that is not installed
+from common import AUTO, EnvArgs, Evaluator, RunError, make_envs, make_noise, require, stream_seed
+
+METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a new method
+
+
+@dataclass
+class Args(EnvArgs):
+    metric_coef: float = 0.5  # weight of the metric loss
+    c_r: float = 1.0  # weight of the reward difference in the metric
+    c_t: float = 0.99  # weight of the successors' distance in the metric
+    beta: float = 0.1  # weight of the angle in the distance U
+    metric_loss: Literal["huber", "mse"] = "huber"  # how distances are regressed onto their targets
+    target_trick: bool = True  # the target encoder gives the partner's latent
+    isolated: bool = False  # plain SAC acts, and a second encoder learns from the metric loss alone
+
+    layer_norm: bool = AUTO  # LayerNorm on the latent: off for state, on for pixels
+    latent_dim: int = 50  # size of the latent z
+    learning_rate: float = 1e-3  # of the encoder, the actor and the critics
+    hidden_dim: int = AUTO  # width of the actor and the critics: 256 for state, 1024 for pixels
+    gamma: float = 0.99  # discount
+    tau: float = 0.01  # averaging rate of the target critics
+    encoder_tau: float = 0.05  # averaging rate of the target encoder
+    alpha: float = 0.1  # initial temperature
+    alpha_lr: float = 1e-4  # learning rate of the temperature
+    total_timesteps: int = 2_050_000  # steps, after action repeat and over all environments; 0 only evaluates
+    learning_starts: int = 1000  # steps of uniform actions, followed by as many updates
+    replay_ratio: float = 0.2  # updates per step
+    batch_size: int = 128  # transitions per update
+    buffer_size: int = 1_000_000  # transitions in replay
+    eval_frequency: int = 10_000  # steps between evaluations
+    checkpoint_frequency: int = 50_000  # steps between checkpoints
+    keep_replay: bool = False  # keep the replay data of a finished run, so that it can be extended
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/; the same run there is resumed
+    exp_name: str = METHOD  # the name that the report groups runs by
+    load: str | None = None  # a run's folder: its flags become the defaults, and its weights the start
+    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    cuda_graph: bool = False  # capture the update as a CUDA graph
+    threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pixels = self.obs == "pixels"
+        defaults = {"layer_norm": pixels, "hidden_dim": 1024 if pixels else 256, "threads": CORES if pixels else 1}
+        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is AUTO})
+
+
+class Batch(NamedTuple):
+    obs: Tensor  # (B, stack, ...)
+    action: Tensor  # (B, A)
+    reward: Tensor  # (B,)
+    terminated: Tensor  # (B,), false at a time limit
+    next_obs: Tensor
+
+
+# ---------------------------------------------------- The method ----------------------------------------------------
+
+
+def distance(z: Tensor, z_other: Tensor, beta: float) -> Tensor:
+    """MICo's U: both squared norms, plus beta times the angle. It is not zero for equal latents."""
+    cos = F.cosine_similarity(z, z_other, dim=-1)
+    sin = (1 - cos.square()).clamp(min=1e-9).sqrt()  # the floor keeps the gradient finite for parallel latents
+    return z.square().sum(-1) + z_other.square().sum(-1) + beta * torch.atan2(sin, cos)
+
+
+def metric_loss(z: Tensor, z_other: Tensor, next_z: Tensor, reward: Tensor, partner: Tensor, args: Args) -> Tensor:
+    """Regress latent distances onto the one-step target (Eq. 4). Row i is paired with row partner[i]."""
+    with torch.no_grad():
+        target = args.c_r * (reward - reward[partner]).abs() + args.c_t * distance(next_z, next_z[partner], args.beta)
+    regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss
+    return regress(distance(z, z_other[partner], args.beta), target)
+
+
+def normalisation(args: Args) -> list[nn.Module]:
+    """The encoder's last layers."""
+    return [nn.LayerNorm(args.latent_dim)] if args.layer_norm else []
+
+
+class Representation(nn.Module):
+    """Trains an encoder by the method's loss. Owns an optimiser and a random stream."""
+
+    def __init__(self, encoder: nn.Module, target: nn.Module, action_dim: int, args: Args, device: torch.device):
+        super().__init__()
+        self.args, self.encoder, self.target_encoder = args, encoder, target
+        self.optimizer = adam([{"params": encoder.parameters()}], args.learning_rate, args)
+        self.rng = torch.Generator(device)
+
+    def losses(self, batch: Batch) -> dict[str, tuple[float, Tensor]]:
+        """The one loss, with its weight."""
+        z = self.encoder(batch.obs)
+        partner = torch.randperm(len(z), generator=self.rng, device=z.device)
+        z_other = self.target_encoder(batch.obs) if self.args.target_trick else z
+        next_z = self.target_encoder(batch.next_obs)
+        return {"metric": (self.args.metric_coef, metric_loss(z, z_other, next_z, batch.reward, partner, self.args))}
+
+
+# ----------------------------------------------------- Networks -----------------------------------------------------
+
+
+def mlp(inputs: int, width: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> list[nn.Module]:
+    first, second, last = nn.Linear(inputs, width), nn.Linear(width, width), nn.Linear(width, outputs)
+    return [first, activation(inplace=True), second, activation(inplace=True), last]
+
+
+def initialise(layer: nn.Module) -> None:
+    """Orthogonal weights and zero biases. A convolution starts with its centre tap alone."""
+    if isinstance(layer, nn.Linear):
+        nn.init.orthogonal_(layer.weight)
+    elif isinstance(layer, nn.Conv2d):
+        nn.init.orthogonal_(nn.init.zeros_(layer.weight).data[:, :, 1, 1], gain=math.sqrt(2))
+    if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+
+
+class Encoder(nn.Module):
+    """z = head(features(x)). The actor shares the features, which on state are already z, and has its own head."""
+
+    def __init__(self, obs_shape: tuple[int, ...], latent_dim: int, norm: list[nn.Module]):
+        super().__init__()
+        self.pixels = len(obs_shape) == 4  # (stack, 3, H, W), or (1, D) for state
+        if self.pixels:
+            layers = [nn.Conv2d(obs_shape[0] * 3, 32, 3, stride=2), nn.ReLU(inplace=True)]
+            for _ in range(3):
+                layers += [nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True)]
+            side = (obs_shape[-1] - 1) // 2 - 6
+            self.body = nn.Sequential(*layers, nn.Flatten())
+            self.head = nn.Sequential(nn.Linear(32 * side * side, latent_dim), *norm)
+        else:
+            self.body = nn.Sequential(*mlp(obs_shape[-1], 256, latent_dim, nn.LeakyReLU), *norm)
+            self.head = nn.Sequential()
+        self.apply(initialise)
+
+    def features(self, obs: Tensor) -> Tensor:
+        obs = obs.flatten(1, 2)  # stacked frames become channels
+        if self.pixels:
+            obs = obs.contiguous(memory_format=torch.channels_last) / 255  # the faster layout for convolutions
+        return self.body(obs)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.head(self.features(obs))
+
+
+class Actor(nn.Module):
+    def __init__(self, head: nn.Module, latent_dim: int, action_dim: int, width: int):
+        super().__init__()
+        self.net = nn.Sequential(copy.deepcopy(head), *mlp(latent_dim, width, 2 * action_dim)).apply(initialise)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A reparameterised tanh-Gaussian action, and its log-probability."""
+        mean, log_std = self.net(features).chunk(2, dim=-1)
+        log_std = 6 * log_std.tanh() - 4  # in [-10, 2]
+        noise = torch.randn(mean.shape, device=mean.device)
+        action = (mean + log_std.exp() * noise).tanh()
+        log_prob = -0.5 * (noise.square() + math.log(2 * math.pi)) - log_std - (1 - action.square() + 1e-6).log()
+        return action, log_prob.sum(-1)
+
+    def mean_action(self, features: Tensor) -> Tensor:
+        return self.net(features).chunk(2, dim=-1)[0].tanh()
+
+
+class Critics(nn.Module):
+    def __init__(self, latent_dim: int, action_dim: int, width: int):
+        super().__init__()
+        self.q1 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1)).apply(initialise)
+        self.q2 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1)).apply(initialise)
+
+    def forward(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = torch.cat([z, action], dim=-1)
+        return self.q1(inputs).squeeze(-1), self.q2(inputs).squeeze(-1)
+
+
+# ------------------------------------------------------ Replay ------------------------------------------------------
+
+
+class Replay:
+    """The last `capacity` transitions, with each frame stored once.
+
+    A row holds a frame, the action, reward and termination that led to it, and `back`: how many rows earlier the
+    previous frame of its episode lies. An episode's first frame has back = 0, so a stack that reaches it repeats it.
+    """
+
+    def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
+        obs: Any = envs.single_observation_space
+        self.stack, self.capacity, self.output_device = obs.shape[0], capacity, device
+        # Besides the transitions' own rows: first frames, and the frames behind the oldest transition.
+        self.size = capacity + capacity // envs.metadata.get("episode_steps", 1) + 2 * envs.num_envs * (self.stack + 2)
+        example = {"frame": torch.as_tensor(obs.low[0]), "back": torch.tensor(0), "reward": torch.tensor(0.0)}
+        example |= {"action": torch.as_tensor(envs.single_action_space.sample()), "terminated": torch.tensor(False)}
+        needed, free = self.size * sum(value.nbytes for value in example.values()), psutil.virtual_memory().available
+        if device.type != "cuda" or needed > torch.cuda.mem_get_info(device)[0] - 4e9:  # leave room for the update
+            device = torch.device("cpu")
+            sizes = f"{needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free"
+            require(needed < free, f"--buffer-size: {capacity:,} transitions need {sizes}. Give a smaller one.")
+        self.rows = {name: row.new_empty(self.size, *row.shape, device=device) for name, row in example.items()}
+        self.ends = torch.empty(capacity, dtype=torch.long, device=device)  # a ring of the rows that end a transition
+        self.row_count = self.transition_count = 0  # ever written
+        self.newest = np.zeros(envs.num_envs, np.int64)  # each environment's latest row
+
+    def append(self, rows: dict[str, Tensor]) -> None:
+        index, device = (self.row_count + torch.arange(len(rows["back"]))) % self.size, self.ends.device
+        ends = index[rows["back"] > 0][-self.capacity :]
+        self.ends[(self.transition_count + torch.arange(len(ends), device=device)) % self.capacity] = ends.to(device)
+        index = index.to(device)
+        for name, values in rows.items():
+            self.rows[name][index] = values.to(self.rows[name])
+        self.row_count += len(index)
+        self.transition_count += len(ends)
+
+    def start(self, obs: np.ndarray, mask: np.ndarray) -> None:
+        """Begin an episode in each masked environment."""
+        self.newest[mask] = self.row_count + np.arange(mask.sum())
+        blank = {name: torch.zeros(mask.sum(), *values.shape[1:]) for name, values in self.rows.items()}
+        self.append(blank | {"frame": torch.as_tensor(obs[mask, -1])})
+
+    def add(self, action: np.ndarray, reward: np.ndarray, terminated: np.ndarray, next_obs: np.ndarray) -> None:
+        """Record one step of every environment."""
+        previous, self.newest = self.newest, self.row_count + np.arange(len(self.newest))
+        rows = {"frame": next_obs[:, -1], "back": self.newest - previous}
+        rows |= {"action": action, "reward": reward, "terminated": terminated}
+        self.append({name: torch.as_tensor(values) for name, values in rows.items()})
+
+    def sample(self, batch_size: int) -> Batch:
+        age = torch.randint(min(self.transition_count, self.capacity), (batch_size,), device=self.ends.device)
+        chain = [end := self.ends[(self.transition_count - 1 - age) % self.capacity]]
+        for _ in range(self.stack):
+            chain.insert(0, (chain[0] - self.rows["back"][chain[0]]) % self.size)
+        frames = self.rows["frame"].index_select(0, torch.stack(chain, dim=1).flatten()).unflatten(0, (batch_size, -1))
+        parts = frames, self.rows["action"][end], self.rows["reward"][end], self.rows["terminated"][end]
+        frames, action, reward, terminated = (part.to(self.output_device, non_blocking=True) for part in parts)
+        return Batch(frames[:, :-1], action, reward, terminated, frames[:, 1:])
+
+
+# ---------------------------------------------------- The update ----------------------------------------------------
+
+
+def adam(groups: list[dict[str, Any]], lr: float, args: Args) -> torch.optim.Adam:
+    return torch.optim.Adam(groups, lr=lr, fused=True, capturable=args.cuda_graph)
+
+
+def descend(optimizer: torch.optim.Adam, loss: Tensor) -> None:
+    """One step. Gradients are computed for the optimiser's parameters and no others."""
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    for parameter in parameters:
+        parameter.grad = None  # optimizer.zero_grad(), without its overhead
+    loss.backward(inputs=parameters)
+    optimizer.step()
+
+
+class Agent(nn.Module):
+    def __init__(self, obs_shape: tuple[int, ...], action_dim: int, args: Args, device: torch.device):
+        super().__init__()
+        self.args, self.device = args, device
+        latent_dim, lr, norm = args.latent_dim, args.learning_rate, normalisation(args)
+        if args.isolated:  # the agent is plain SAC, and those three settings go to the second encoder
+            latent_dim, lr, norm = 50, 1e-3, [nn.LayerNorm(50)] if args.obs == "pixels" else []
+        self.encoder = Encoder(obs_shape, latent_dim, norm).to(device)
+        self.actor = Actor(self.encoder.head, latent_dim, action_dim, args.hidden_dim).to(device)
+        self.critics = Critics(latent_dim, action_dim, args.hidden_dim).to(device)
+        self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha), device=device))
+        self.averaged: list[tuple[list[Tensor], list[Tensor], float]] = []
+        self.target_encoder = self.target_of(self.encoder, args.encoder_tau)
+        self.target_critics = self.target_of(self.critics, args.tau)
+        temperature = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
+        self.optimizers = {
+            "critic": adam([{"params": [*self.encoder.parameters(), *self.critics.parameters()]}], lr, args),
+            "actor": adam([{"params": self.actor.parameters()}, temperature], lr, args),
+        }
+        self.last_grads: dict[str, list[Any]] = {}  # the encoder's, by phase
+        self.encoders = {"": self.encoder}  # those whose denoising factor is reported, by column suffix
+        self.generators: list[torch.Generator] = []  # random streams besides PyTorch's default one
+        encoder, target_encoder = self.encoder, self.target_encoder
+        if args.isolated:
+            encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args)).to(device)
+            target_encoder = self.target_of(encoder, args.encoder_tau)
+        self.representation = Representation(encoder, target_encoder, action_dim, args, device)
+        self.optimizers["representation"] = self.representation.optimizer
+        self.generators.append(self.representation.rng)
+
+    def target_of(self, network: nn.Module, tau: float) -> nn.Module:
+        """A frozen copy, which update_targets moves towards the network."""
+        target = copy.deepcopy(network).requires_grad_(False)
+        self.averaged.append((list(target.parameters()), list(network.parameters()), tau))
+        return target
+
+    def update(self, batch: Batch) -> dict[str, Tensor]:
+        """One update, returning its losses. It reads nothing back from the device, so a CUDA graph can hold it."""
+        losses = self.update_critics(batch)
+        losses |= self.update_representation(batch)
+        losses |= self.update_actor(batch)
+        self.update_targets()
+        return {name: loss.detach() for name, loss in losses.items()}
+
+    def update_critics(self, batch: Batch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            next_action, log_prob = self.actor(self.encoder.features(batch.next_obs))
+            next_q = torch.minimum(*self.target_critics(self.target_encoder(batch.next_obs), next_action))
+            target = batch.reward + self.args.gamma * ~batch.terminated * (next_q - self.log_alpha.exp() * log_prob)
+        z = self.encoder(batch.obs)
+        q1, q2 = self.critics(z, batch.action)
+        loss = F.mse_loss(q1, target) + F.mse_loss(q2, target)
+        descend(self.optimizers["critic"], loss)
+        self.last_z, self.last_grads["critic"] = z.detach(), [p.grad for p in self.encoder.parameters()]
+        return {"critic": loss}
+
+    def update_representation(self, batch: Batch) -> dict[str, Tensor]:
+        losses = self.representation.losses(batch)
+        descend(self.optimizers["representation"], torch.stack([coef * loss for coef, loss in losses.values()]).sum())
+        self.last_grads["representation"] = [p.grad for p in self.representation.encoder.parameters()]
+        return {name: loss for name, (_, loss) in losses.items()}
+
+    def update_actor(self, batch: Batch) -> dict[str, Tensor]:
+        with torch.no_grad():
+            features = self.encoder.features(batch.obs)
+            z = self.encoder.head(features)
+        action, log_prob = self.actor(features)
+        alpha = self.log_alpha.exp()
+        actor_loss = (alpha.detach() * log_prob - torch.minimum(*self.critics(z, action))).mean()
+        alpha_loss = alpha * (action.shape[-1] - log_prob.detach().mean())  # aims at an entropy of -dim(A)
+        descend(self.optimizers["actor"], actor_loss + alpha_loss)
+        return {"actor": actor_loss, "alpha": alpha_loss}
+
+    @torch.no_grad()
+    def update_targets(self) -> None:
+        for target, online, tau in self.averaged:
+            torch._foreach_lerp_(target, online, tau)
+
+    @torch.no_grad()
+    def act(self, obs: Tensor, explore: bool = False) -> Tensor:
+        features = self.encoder.features(obs.to(self.device))
+        return (self.actor(features)[0] if explore else self.actor.mean_action(features)).cpu()
+
+    @torch.no_grad()
+    def diagnostics(self) -> dict[str, Tensor]:
+        """What the last update left to log, worked out only when asked for."""
+        norms = {f"norms/{phase}_grad": nn.utils.get_total_norm(grads) for phase, grads in self.last_grads.items()}
+        return norms | {"norms/latent": self.last_z.norm(dim=-1).mean(), "charts/alpha": self.log_alpha.exp()}
+
+    def reseed(self, step: int) -> None:
+        torch.manual_seed(stream_seed(self.args.seed, "agent", step))
+        for index, generator in enumerate(self.generators):
+            generator.manual_seed(stream_seed(self.args.seed, f"generator {index}", step))
+
+
+class GraphedUpdate:
+    """Agent.update as a CUDA graph. Every call trains once, on its own batch and with fresh random numbers."""
+
+    def __init__(self, agent: Agent):
+        self.agent, self.graph, self.stream, self.calls = agent, torch.cuda.CUDAGraph(), torch.cuda.Stream(), 0
+        for generator in agent.generators:
+            self.graph.register_generator_state(generator)
+
+    def __call__(self, batch: Batch) -> dict[str, Tensor]:
+        self.calls += 1
+        if self.calls <= 3:  # capture must follow a few eager updates on a side stream; these count as training
+            self.stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self.stream):
+                losses = self.agent.update(batch)
+            torch.cuda.current_stream().wait_stream(self.stream)
+            return losses
+        if self.calls == 4:  # capture records the kernels without running them
+            self.batch = Batch(*(part.clone() for part in batch))
+            with torch.cuda.graph(self.graph, stream=self.stream):
+                self.losses = self.agent.update(self.batch)
+        for static, fresh in zip(self.batch, batch, strict=True):
+            static.copy_(fresh)
+        self.graph.replay()
+        return self.losses
+
+
+# ------------------------------------------- Checks, checkpoints and logs -------------------------------------------
+
+FORMAT = 1  # of a run's folder
+CORES = torch.get_num_threads()
+MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma")
+MACHINE_FLAGS = {"run_dir", "device", "cuda_graph", "threads", "workers"}  # --load does not inherit these
+FREE_FLAGS = MACHINE_FLAGS | {"total_timesteps", "checkpoint_frequency", "keep_replay", "capture_video"}  # on resume
+
+
+def check_method(args: Args) -> None:
+    require(args.metric_coef, "--metric-coef 0 turns off MICo's only loss. Raise it, or run sac_continuous.py.")
+    args.check(may_be_zero=(*MAY_BE_ZERO, "c_t"))
+    require(args.c_t < 1, f"--c-t is {args.c_t}, so the metric is unbounded. Give less than 1.")
+
+
+def check_args(args: Args) -> torch.device:
+    """Refuse bad flags before anything is built, and return the device."""
+    check_method(args)
+    for name, value in {"--gamma": args.gamma, "--tau": args.tau, "--encoder-tau": args.encoder_tau}.items():
+        require(value <= 1, f"{name} is {value}. Give at most 1.")
+    require(args.batch_size <= args.buffer_size, "--buffer-size is below --batch-size. Give a larger buffer.")
+    too_short = 0 < args.total_timesteps < args.learning_starts
+    require(not too_short, "--total-timesteps ends before --learning-starts. Raise the first or lower the second.")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
+    choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
+    require(args.device in choices, f"--device {args.device} is not available here. Give one of {', '.join(choices)}.")
+    device = torch.device(("cuda" if gpus else "cpu") if args.device == "auto" else args.device)
+    require(device.type == "cuda" or not args.cuda_graph, "--cuda-graph needs a CUDA device. Leave it out.")
+    return device
+
+
+def parse_args(argv: list[str]) -> Args:
+    """Typed flags override those of a --load run, and the rest take defaults that may depend on both."""
+    parsed = vars(tyro.cli(Args, args=argv, default=Args(), description=__doc__))
+    words = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in argv if word.startswith("--")}
+    flags = {name: value for name, value in parsed.items() if name in words}
+    if parsed["load"] is None:
+        return Args(**flags)
+    loaded = {name: value for name, value in read_config(Path(parsed["load"]))["args"].items() if name in parsed}
+    dropped = MACHINE_FLAGS | Args(**loaded | flags).unused().keys()
+    return Args(**{name: value for name, value in loaded.items() if name not in dropped} | flags)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """After a crash or a full disk, `path` holds either all of its old content or all of the new."""
+    with (temporary := path.with_name("writing.tmp")).open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    temporary.replace(path)
+
+
+def save_tensors(path: Path, content: dict[str, Any]) -> None:
+    torch.save(content, buffer := io.BytesIO())
+    write_atomically(path, buffer.getvalue())
+
+
+def load_tensors(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
+            require(archive.testzip() is None, "wrong checksum")
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        raise RunError(f"{path} is missing or damaged. Restore it, or start again with a new --run-dir.") from error
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        written, method, _ = int(config["format"]), config["method"], config["args"].items()
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        raise RunError(f"{folder} has no readable config.json. Check --load or --run-dir, or restore it.") from error
+    require(written <= FORMAT, f"{folder} was written by a newer release. Upgrade this one.")
+    require(method == METHOD, f"{folder} holds a run of {method}, not {METHOD}. Use its script, or another folder.")
+    return config
+
+
+class Run:
+    """A run's folder: its lock, config.json, checkpoint, eval.csv and TensorBoard events."""
+
+    def __init__(self, args: Args, agent: Agent, replay: Replay, backgrounds: list, cleanup: contextlib.ExitStack):
+        self.args, self.agent, self.replay, self.step = args, agent, replay, 0
+        self.evaluations: list[dict[str, Any]] = []
+        self.pieces: list[tuple[int, int]] = []  # the ranges of replay rows that are on disk
+        if args.load is not None:
+            self.load_weights(load_tensors(Path(args.load, "checkpoint.pt")), f"--load {args.load}")
+        name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
+        self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + secrets.token_hex(3)))
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            cleanup.enter_context(filelock.FileLock(self.folder / "run.lock", timeout=0))
+        except filelock.Timeout as error:
+            raise RunError(f"--run-dir {self.folder} is in use by another process. Stop it, or wait.") from error
+        config = {"format": FORMAT, "method": METHOD, "args": asdict(args), "backgrounds": backgrounds}
+        config["script_sha256"] = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
+        config["versions"] = {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")}
+        config["device"] = torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu"
+        if any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "eval.csv")):
+            self.resume(config)
+        write_atomically(self.folder / "config.json", json.dumps(config, indent=1).encode())
+        self.write_evaluations()
+        self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.step + 1 if self.step else 0))
+
+    def load_weights(self, checkpoint: dict[str, Any], source: str) -> None:
+        try:
+            self.agent.load_state_dict(checkpoint["agent"])
+        except (RuntimeError, KeyError) as error:
+            reason = "its weights have other shapes. Keep its task, observation size and network flags"
+            raise RunError(f"{source}: {reason}. {str(error).splitlines()[-1].strip()[:200]}") from error
+
+    def resume(self, config: dict[str, Any]) -> None:
+        saved, flags, folder = read_config(self.folder), config["args"], f"--run-dir {self.folder}"
+        before = asdict(Args(**{name: value for name, value in saved["args"].items() if name in flags}))
+        changed = [name for name in flags if name not in FREE_FLAGS and flags[name] != before[name]]
+        differences = ", ".join(f"--{name.replace('_', '-')} was {before[name]}, not {flags[name]}" for name in changed)
+        require(not changed, f"{folder} holds another run: {differences}. Match it, or choose a new folder.")
+        same_bank = saved.get("backgrounds") == config["backgrounds"]
+        require(same_bank, f"The backgrounds of {folder} have changed. Restore the clips that its config.json lists.")
+        if not (self.folder / "checkpoint.pt").exists():
+            return
+        checkpoint = load_tensors(self.folder / "checkpoint.pt")
+        self.load_weights(checkpoint, folder)
+        self.step, self.evaluations, self.pieces = checkpoint["step"], checkpoint["evaluations"], checkpoint["pieces"]
+        left = self.args.total_timesteps - self.step
+        require(left >= 0, f"{folder} is past --total-timesteps, at {self.step}. Raise it, or evaluate with --load.")
+        extensible = self.pieces or not self.step or not left
+        require(extensible, f"{folder} finished without --keep-replay. Start a new run from its weights with --load.")
+        for name, optimizer in self.agent.optimizers.items():  # the state, but not the settings of another device
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint["optimizers"][name]})
+        for start, _ in self.pieces if left else []:
+            self.replay.row_count = start
+            self.replay.append(load_tensors(self.folder / f"replay-{start}.pt"))
+
+    def save(self, with_replay: bool = True) -> None:
+        """Write the new replay rows, then the checkpoint that names them, and only then delete what is stale."""
+        finite = all(parameter.isfinite().all() for parameter in self.agent.parameters())
+        require(finite, f"The weights are not finite at step {self.step}. Lower --learning-rate or the noise.")
+        self.writer.flush()
+        count, oldest = self.replay.row_count, self.replay.row_count - self.replay.size
+        self.pieces = [(start, end) for start, end in self.pieces if end > oldest and with_replay]
+        first = max(oldest, self.pieces[-1][1] if self.pieces else 0)
+        for start in range(first, count, 10_000) if with_replay else []:  # small pieces need little memory
+            self.pieces.append((start, min(start + 10_000, count)))
+            index = torch.arange(*self.pieces[-1]) % self.replay.size
+            save_tensors(self.folder / f"replay-{start}.pt", {k: v[index].cpu() for k, v in self.replay.rows.items()})
+        checkpoint = {"step": self.step, "evaluations": self.evaluations, "pieces": self.pieces}
+        checkpoint["optimizers"] = {name: each.state_dict()["state"] for name, each in self.agent.optimizers.items()}
+        save_tensors(self.folder / "checkpoint.pt", checkpoint | {"agent": self.agent.state_dict()})
+        for stale in set(self.folder.glob("replay-*.pt")) - {self.folder / f"replay-{a}.pt" for a, _ in self.pieces}:
+            stale.unlink()
+
+    def write_evaluations(self) -> None:
+        table = csv.writer(text := io.StringIO(), lineterminator="\n")
+        table.writerows([list(row) for row in self.evaluations[:1]] + [row.values() for row in self.evaluations])
+        write_atomically(self.folder / "eval.csv", text.getvalue().encode())
+
+    def log(self, scalars: dict[str, Any]) -> None:
+        for name, value in scalars.items():
+            if value is not None:
+                self.writer.add_scalar(name, value, self.step)
+
+
+# ----------------------------------------------------- Training -----------------------------------------------------
+
+
+def updates_due(step: int, args: Args) -> int:
+    """How many updates a run has made after `step` steps."""
+    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))
+    return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
+
+
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: Run) -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
+    first_step, saved_step, started, total = run.step, run.step, time.monotonic(), args.total_timesteps
+    bar = tqdm(total=total, initial=run.step, unit="step", smoothing=0, dynamic_ncols=True, disable=None)
+
+    def speed() -> float:
+        return (run.step - first_step) / (time.monotonic() - started)
+
+    def evaluate() -> None:
+        encoders = {name: lambda obs, net=net: net(obs.to(agent.device)) for name, net in agent.encoders.items()}
+        row = evaluator(agent.act, encoders, run.step)
+        run.evaluations.append({"step": run.step, **row})
+        run.write_evaluations()
+        run.log({f"eval/{name}": value for name, value in row.items()})
+        summary = f"return {row['return']:.0f}" + ("" if row["df"] is None else f", DF {row['df']:.2f}")
+        bar.set_postfix_str(summary)
+        if bar.disable:  # in a log file
+            left = f", {tqdm.format_interval((total - run.step) / speed())} left" if speed() else ""
+            print(f"step {run.step:,} of {total:,}: {summary}{left}", flush=True)
+
+    def checkpoint(with_replay: bool) -> None:
+        if args.capture_video:
+            evaluator.record(agent.act, run.folder / f"video-{run.step}.mp4", run.step)
+        run.save(with_replay)
+
+    with bar:
+        if not run.evaluations:
+            evaluate()
+        done, returns, losses = np.ones(args.num_envs, bool), np.zeros(args.num_envs), dict[str, Tensor]()
+        while run.step < total:
+            if done.all():  # a boundary: every stream restarts from the seed and the step, so none needs saving
+                agent.reseed(run.step)
+                obs, _ = envs.reset(seed=stream_seed(args.seed, "environments", run.step))
+            elif done.any():
+                obs, _ = envs.reset(options={"reset_mask": done})
+            if done.any():
+                replay.start(obs, done)
+            if run.step < args.learning_starts:
+                action = (2 * torch.rand(envs.action_space.shape or ()) - 1).numpy()
+            else:
+                action = agent.act(torch.from_numpy(obs), explore=True).numpy()
+            obs, reward, terminated, truncated, _ = envs.step(action)
+            replay.add(action, reward, terminated, obs)
+            done, before, run.step = terminated | truncated, run.step, run.step + args.num_envs
+
+            for _ in range(updates_due(run.step, args) - updates_due(before, args)):
+                losses = update(replay.sample(args.batch_size))
+            if losses and not torch.stack(list(losses.values())).isfinite().all():
+                names = ", ".join(name for name, loss in losses.items() if not loss.isfinite())
+                raise RunError(f"A loss is not finite at step {run.step}: {names}. Lower --learning-rate or the noise.")
+
+            bar.update(args.num_envs)
+            returns += reward
+            if done.any():
+                run.log({"charts/episodic_return": returns[done].mean()})
+                returns[done] = 0
+            if losses and run.step // 1000 > before // 1000:
+                run.log({f"losses/{name}": loss for name, loss in losses.items()})
+                run.log(agent.diagnostics() | {"charts/SPS": speed()})
+            if run.step // args.eval_frequency > before // args.eval_frequency:
+                evaluate()
+            due = run.step // args.checkpoint_frequency > saved_step // args.checkpoint_frequency
+            if due and run.step < total and (done.all() or not args.is_dmc):
+                checkpoint(with_replay=True)
+                saved_step = run.step
+        if run.evaluations[-1]["step"] < total:
+            evaluate()
+        checkpoint(with_replay=args.keep_replay or first_step == total)  # running a finished run again deletes nothing
+
+
+def main(args: Args) -> Path:
+    """Train, resume or evaluate, and return the run's folder."""
+    device = check_args(args)
+    torch.set_num_threads(args.threads)
+    torch.set_flush_denormal(True)  # Adam's moments for dead units decay into denormals, which are slow
+    if device.type == "cuda":
+        torch.cuda.set_device(device.index or 0)
+        torch.backends.cuda.matmul.fp32_precision = "tf32"  # as convolutions already are
+    with contextlib.ExitStack() as cleanup:
+        noise = make_noise(args)
+        envs = cleanup.enter_context(contextlib.closing(make_envs(args, noise)))
+        period = args.num_envs * envs.metadata.get("episode_steps", 1)  # on DMC, a run ends with its episodes
+        args = replace(args, total_timesteps=math.ceil(args.total_timesteps / period) * period)
+        replay = Replay(envs, min(args.buffer_size, args.total_timesteps), device)
+        evaluator = cleanup.enter_context(contextlib.closing(Evaluator(args, noise)))
+        torch.manual_seed(stream_seed(args.seed, "weights"))
+        agent = Agent(envs.single_observation_space.shape or (), replay.rows["action"].shape[1], args, device)
+        run = Run(args, agent, replay, evaluator.backgrounds, cleanup)
+        print(f"{METHOD} on {args.env_id}, {device}: steps {run.step:,} to {args.total_timesteps:,}", flush=True)
+        if __name__ == "__main__":
+            command = [*sys.orig_argv, *([] if args.run_dir else ["--run-dir", str(run.folder)])]
+            print(f"To resume: {shlex.join(command)}", flush=True)
+        train(args, envs, evaluator, agent, replay, run)
+    print(f"Finished. The results are in {run.folder / 'eval.csv'}")
+    return run.folder
+
+
+if __name__ == "__main__":
+    threading.excepthook = lambda _: None  # TensorBoard's thread raises its error again in this one
+    try:
+        main(parse_args(sys.argv[1:]))
+    except RunError as error:
+        sys.exit(f"error: {error}")
+    except OSError as error:
+        sys.exit(f"error: {error}. Check the disk and --run-dir, then resume: the last checkpoint is whole.")
+    except KeyboardInterrupt:
+        sys.exit(130)
