@@ -653,14 +653,18 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
         checkpoint(with_replay=args.keep_replay or first_step == total)  # running a finished run again deletes nothing
 
 
-def main(args: Args) -> Path:
-    """Train, resume or evaluate, and return the run's folder."""
-    device = check_args(args)
+def set_up_torch(args: Args, device: torch.device) -> None:
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay into denormals, which are slow
     if device.type == "cuda":
         torch.cuda.set_device(device.index or 0)
         torch.backends.cuda.matmul.fp32_precision = "tf32"  # as convolutions already are
+
+
+def main(args: Args) -> Path:
+    """Train, resume or evaluate, and return the run's folder."""
+    device = check_args(args)
+    set_up_torch(args, device)
     with contextlib.ExitStack() as cleanup:
         noise = make_noise(args)
         envs = cleanup.enter_context(contextlib.closing(make_envs(args, noise)))

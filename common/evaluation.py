@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from .envs import _make_env, make_envs
+from .envs import make_envs
 from .flags import EnvArgs, RunError, require, stream_seed
 from .noise import Background, Noise, make_noise
 
@@ -74,7 +74,7 @@ class Evaluator:
         ]
         self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
         if args.capture_video:
-            self._filmed = _make_env(args, noise, video=True)
+            self._filmed = make_envs(replace(args, workers=0), [noise], render=True)
             try:
                 self._picture(self._filmed.reset(seed=0)[0]).shape  # noqa: B018
             except (gym.error.Error, NotImplementedError, AttributeError) as error:
@@ -99,13 +99,11 @@ class Evaluator:
         for first in range(0, self.args.eval_episodes, envs.num_envs):
             obs, info = envs.reset(seed=seed + first)
             playing = first + np.arange(envs.num_envs) < self.args.eval_episodes
-            clean = info["clean"][:, None].repeat(obs.shape[1], axis=1)
             while playing.any():
                 observations.append(obs[playing])
-                cleans.append(clean[playing])
+                cleans.append(info["clean"][playing])
                 action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
                 obs, reward, terminated, truncated, info = envs.step(action)
-                clean = np.concatenate([clean[:, 1:], info["clean"][:, None]], axis=1)
                 total += float(reward[playing].sum())
                 playing &= ~(done := terminated | truncated)
                 if done.any() and playing.any():
@@ -113,7 +111,7 @@ class Evaluator:
         return total / self.args.eval_episodes, np.concatenate(observations), np.concatenate(cleans)
 
     def _picture(self, obs: np.ndarray) -> Any:
-        return obs[-1].transpose(1, 2, 0) if self.args.obs == "pixels" else self._filmed.render()
+        return obs[0, -1].transpose(1, 2, 0) if self.args.obs == "pixels" else (self._filmed.render() or [None])[0]
 
     @torch.no_grad()
     def record(self, policy: _Function, path: Path, step: int) -> None:
@@ -125,9 +123,9 @@ class Evaluator:
             done = False
             while not done:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(self._picture(obs).copy(), format="rgb24")))
-                action = torch.as_tensor(policy(torch.from_numpy(obs[None]))).cpu().numpy()[0]
+                action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
                 obs, _, terminated, truncated, _ = self._filmed.step(action)
-                done = terminated or truncated
+                done = terminated[0] or truncated[0]
             container.mux(stream.encode())
 
     def close(self) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 from .flags import EnvArgs, RunError, require
 
 _PROBE = "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco/>').render(8, 8)"
-_DIVERGED = "The simulation of {} diverged, or was given a non-finite action. Try another --seed."
+_DIVERGED = "The simulation diverged, or was given a non-finite action. Try another --seed."
 
 
 @functools.cache
@@ -62,7 +62,10 @@ class _DMCTask(gym.Env):
         self.args, self.physics, self.task, self._mujoco = args, env.physics, env.task, sys.modules["mujoco"]
         self._limit, self._substeps, self._steps = math.ceil(env._step_limit), env._n_sub_steps, 0
         self._rk4 = self.physics.model.opt.integrator == self._mujoco.mjtIntegrator.mjINT_RK4
-        self._warnings = self.physics.data.ptr.warning.number  # a live view of MuJoCo's counts
+        self._model, self._data = self.physics.model.ptr, self.physics.data.ptr
+        self._warnings = self._data.warning.number  # a live view of MuJoCo's counts
+        if self._model.ntree == 1:  # one body tree is at most one constraint island, so the search changes nothing
+            self._model.opt.disableflags |= int(self._mujoco.mjtDisableBit.mjDSBL_ISLAND)
         spec = env.action_spec()
         self._centre, self._radius = (spec.maximum + spec.minimum) / 2, (spec.maximum - spec.minimum) / 2
         self.metadata = {"episode_steps": math.ceil(self._limit / args.action_repeat)}
@@ -89,19 +92,26 @@ class _DMCTask(gym.Env):
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
         """dm_control's own step, with its checks and its observation done once per action instead of per repeat."""
-        mujoco, model, data, reward = self._mujoco, self.physics.model.ptr, self.physics.data.ptr, 0.0
-        data.ctrl[:] = self._centre + self._radius * action
+        mujoco, model, data, readings = self._mujoco, self._model, self._data, []
+        data.ctrl = self._centre + self._radius * action
         for _ in range(min(self.args.action_repeat, self._limit - self._steps)):
             if self._rk4:
                 mujoco.mj_step(model, data, self._substeps)
             else:  # finish the step that mj_step1 began
                 mujoco.mj_step2(model, data)
-                mujoco.mj_step(model, data, self._substeps - 1)
+                if self._substeps > 1:
+                    mujoco.mj_step(model, data, self._substeps - 1)
             mujoco.mj_step1(model, data)  # bring positions and velocities up to date
-            reward += self.task.get_reward(self.physics)
-            self._steps += 1
-        require(not self._warnings.any(), _DIVERGED.format(self.args.env_id))
-        return self._observe(), reward, False, self._steps == self._limit, {}
+            readings.append(self._read())
+        self._steps += len(readings)
+        require(not np.count_nonzero(self._warnings), _DIVERGED)
+        return self._observe(), self._reward(readings), False, self._steps == self._limit, {}
+
+    def _read(self) -> Any:
+        return self.task.get_reward(self.physics)
+
+    def _reward(self, readings: list) -> float:
+        return sum(readings)
 
     def render(self, size: int = 256) -> Any:
         return self.physics.render(size, size, camera_id=0)
@@ -110,10 +120,23 @@ class _DMCTask(gym.Env):
         self.physics.free()
 
 
+class _SmoothCartpole(_DMCTask):
+    """The reward takes two thirds of this task's step, so it is worked out for all of an action's repeats at once."""
+
+    def _read(self) -> Any:
+        return self._data.qpos[0], self._data.qvel[1], self._data.xmat[2, 8]
+
+    def _reward(self, readings: list) -> float:
+        tolerance, (position, spin, cosine) = sys.modules["dm_control.utils.rewards"].tolerance, np.transpose(readings)
+        centred, slow = tolerance(position, margin=2), tolerance(spin, margin=5)
+        gentle = tolerance(self._data.ctrl[0], margin=1, value_at_margin=0, sigmoid="quadratic")
+        return ((cosine + 1) / 2 * (1 + centred) / 2 * (1 + slow) / 2).sum() * (4 + gentle) / 5
+
+
 class _GymnasiumTask(gym.Wrapper):
-    def __init__(self, args: EnvArgs, video: bool = False):
+    def __init__(self, args: EnvArgs, render: bool):
         try:
-            env = gym.make(args.env_id, render_mode="rgb_array") if video else gym.make(args.env_id)
+            env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
         except (gym.error.Error, ImportError) as error:
             raise _unknown(args.env_id, str(error)) from error
         super().__init__(env)
@@ -138,5 +161,11 @@ class _GymnasiumTask(gym.Wrapper):
             total += float(reward)
             if terminated or truncated:
                 break
-        require(np.isfinite(obs).all() and math.isfinite(total), _DIVERGED.format(self.args.env_id))
+        require(np.isfinite(obs).all() and math.isfinite(total), _DIVERGED)
         return np.array(obs, np.float32).ravel(), total, terminated, truncated, {}
+
+
+def _make_task(args: EnvArgs, render: bool) -> gym.Env:
+    if args.env_id in ("cartpole-balance", "cartpole-swingup"):
+        return _SmoothCartpole(args)
+    return _DMCTask(args) if args.is_dmc else _GymnasiumTask(args, render)
