@@ -13,14 +13,12 @@ Haarnoja et al. (ICML 2018), as studied by Luo et al. (RLC 2025, arXiv 2506.0056
 
 import contextlib
 import copy
-import csv
 import hashlib
 import io
 import json
 import math
 import os
 import re
-import secrets
 import shlex
 import sys
 import threading
@@ -79,14 +77,6 @@ class Args(EnvArgs):
         pixels = self.obs == "pixels"
         defaults = {"layer_norm": pixels, "hidden_dim": 1024 if pixels else 256, "threads": CORES if pixels else 1}
         vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is AUTO})
-
-
-class Batch(NamedTuple):
-    obs: Tensor  # (B, stack, ...)
-    action: Tensor  # (B, A)
-    reward: Tensor  # (B,)
-    terminated: Tensor  # (B,), false at a time limit
-    next_obs: Tensor
 
 
 # ---------------------------------------------------- The method ----------------------------------------------------
@@ -173,6 +163,14 @@ class Critics(nn.Module):
 
 
 # ------------------------------------------------------ Replay ------------------------------------------------------
+
+
+class Batch(NamedTuple):
+    obs: Tensor  # (B, stack, ...)
+    action: Tensor  # (B, A)
+    reward: Tensor  # (B,)
+    terminated: Tensor  # (B,), false at a time limit
+    next_obs: Tensor
 
 
 class Replay:
@@ -435,7 +433,7 @@ class Run:
         if args.load is not None:
             self.load_weights(load_tensors(Path(args.load, "checkpoint.pt")), f"--load {args.load}")
         name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
-        self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + secrets.token_hex(3)))
+        self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + os.urandom(3).hex()))
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             cleanup.enter_context(filelock.FileLock(self.folder / "run.lock", timeout=0))
@@ -500,9 +498,9 @@ class Run:
             stale.unlink()
 
     def write_evaluations(self) -> None:
-        table = csv.writer(text := io.StringIO(), lineterminator="\n")
-        table.writerows([list(row) for row in self.evaluations[:1]] + [row.values() for row in self.evaluations])
-        write_atomically(self.folder / "eval.csv", text.getvalue().encode())
+        table = [list(row) for row in self.evaluations[:1]] + [list(row.values()) for row in self.evaluations]
+        text = "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in table)
+        write_atomically(self.folder / "eval.csv", text.encode())
 
     def log(self, scalars: dict[str, Any]) -> None:
         for name, value in scalars.items():

@@ -74,10 +74,10 @@ class Evaluator:
         ]
         self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
         if args.capture_video:
-            self._filmed = make_envs(replace(args, workers=0), [noise], render=True)
-            try:
+            try:  # fail now, not at the first checkpoint
+                self._filmed = make_envs(replace(args, workers=0), [noise], render=True)
                 self._picture(self._filmed.reset(seed=0)[0]).shape  # noqa: B018
-            except (gym.error.Error, NotImplementedError, AttributeError) as error:
+            except (gym.error.Error, NotImplementedError, AttributeError, TypeError) as error:
                 raise RunError(f"--capture-video: {args.env_id} cannot draw itself ({error}). Leave it out.") from error
 
     @torch.no_grad()

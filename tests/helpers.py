@@ -29,7 +29,7 @@ def parse(method, flags="", *more):
 
 def train(method, folder, flags="", *more):
     """A tiny run in this process."""
-    return script(method).main(parse(method, f"{TINY} {flags}", "--run-dir", folder, *more))
+    return script(method).main(parse(method, f"{TINY} {flags}", *more, "--run-dir", folder))
 
 
 def command(method, flags="", *more):

@@ -48,7 +48,9 @@ def test_a_whole_episode_has_dm_controls_length_and_return(env_id, repeat):
     step = plain.reset()
     with build(env_id=env_id, num_envs=1, action_repeat=repeat) as envs:
         envs.reset(seed=3)
-        for action in np.random.default_rng(0).uniform(-1, 1, (envs.metadata["episode_steps"], *envs.action_space.shape)):
+        for action in np.random.default_rng(0).uniform(
+            -1, 1, (envs.metadata["episode_steps"], *envs.action_space.shape)
+        ):
             assert not step.last()
             for _ in range(repeat):
                 if not step.last():
@@ -105,7 +107,10 @@ def test_a_diverged_simulation_raises(tmp_path, monkeypatch):
 
 
 def test_a_workers_error_reaches_the_parent():
-    with build(env_id="toy_envs:Diverging-v0", num_envs=1, workers=1) as envs, pytest.raises(RunError, match="diverged"):
+    with (
+        build(env_id="toy_envs:Diverging-v0", num_envs=1, workers=1) as envs,
+        pytest.raises(RunError, match="diverged"),
+    ):
         for _ in range(50):
             envs.reset(seed=0)
             envs.step(envs.action_space.sample())

@@ -5,8 +5,11 @@ the network's linear, convolution and LayerNorm layers in forward order. A netwo
 tensors, their product with a fixed probe]: `gradients` for each phase of the first update, `change` after both.
 """
 
+import importlib.util
 import json
 import math
+import re
+import sys
 import zlib
 
 import numpy as np
@@ -117,3 +120,58 @@ def check_update(case, monkeypatch):
 @pytest.mark.parametrize("case", UPDATES)
 def test_two_updates(case, monkeypatch):
     check_update(case, monkeypatch)
+
+
+@pytest.mark.parametrize("case", LOSSES["expected"])
+def test_loss(case):
+    x = {name: torch.tensor(value) for name, value in LOSSES["inputs"].items()}
+    z, mu, sigma = x["z"].requires_grad_(), x["mu"], x["sigma"]
+
+    def metric(method, *inputs, flags=""):
+        return script(method).metric_loss(z, *inputs, x["perm"], parse(method, flags))
+
+    losses = {
+        "dbc": lambda: [metric("dbc", z, mu, sigma, x["reward"])],
+        "rdbc": lambda: [metric("rdbc", z, mu, sigma, x["reward"])],
+        "rdbc, huber loss": lambda: [metric("rdbc", z, mu, sigma, x["reward"], flags="--metric-loss huber")],
+        "rdbc, target trick": lambda: [metric("rdbc", x["z_target"], mu, sigma, x["reward"])],
+        "mico": lambda: [metric("mico", x["z_target"], x["z_next_target"], x["reward"])],
+        "simsr": lambda: [metric("simsr", z, mu + sigma * x["eps"], x["reward"])],
+        "simsr, basic": lambda: [metric("simsr", z, x["z_next_target"], x["reward"])],
+        "rap": lambda: [metric("rap", z, mu, sigma, x["reward"], x["reward_sigma"])],
+        "rap reward_nll": lambda: [script("rap").zp_loss(x["reward_mu"], x["reward_sigma"], x["reward"])],
+        "zp": lambda: [script(m).zp_loss(mu, sigma, x["z_next"]) for m in ("deepmdp", "dbc", "rdbc", "simsr", "rap")],
+    }
+    expected = LOSSES["expected"][case]
+    for loss in losses[case]():
+        assert loss.item() == pytest.approx(expected["loss"], abs=1e-6)
+        if "grad_z" in expected:
+            np.testing.assert_allclose(torch.autograd.grad(loss, z)[0], expected["grad_z"], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("case", "right", "wrong"),
+    [
+        ("simsr", "next_z = self.encoder(", "next_z = self.target_encoder("),
+        ("simsr", "metric_coef: float = 0.5", "metric_coef: float = 0.51"),
+        ("simsr", "distance(z, z_other[partner])", "distance(z, z_other[partner].detach())"),
+        ("dbc", "with torch.no_grad():\n        d_t", "if True:\n        d_t"),
+        ("mico", "next_z = self.target_encoder(", "next_z = self.encoder("),
+        ("rap, small latents", " - spread[partner].square()", ""),
+        ("rdbc --reward-range 0.01", "zp_loss(self.max_norm(mu),", "zp_loss(mu,"),
+        ("deepmdp", "weight_decay: float = 1e-7", "weight_decay: float = 0.0"),
+        ("sac", "alpha.detach() * log_prob", "alpha * log_prob"),
+        ("sac", "self.actor(self.encoder.features(batch.next_obs))", "self.actor(self.target_encoder(batch.next_obs))"),
+        ("sac", '"betas": (0.5, 0.999)', '"betas": (0.9, 0.999)'),
+    ],
+)  # fmt: skip
+def test_a_planted_fault_is_caught(case, right, wrong, monkeypatch, tmp_path):
+    name = f"{re.match('[a-z]+', case)[0]}_continuous"
+    source = (ROOT / f"algos/{name}.py").read_text()
+    assert source.count(right) == 1
+    (tmp_path / f"{name}.py").write_text(source.replace(right, wrong))
+    spec = importlib.util.spec_from_file_location(f"algos.{name}", tmp_path / f"{name}.py")
+    monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(sys.modules[spec.name])
+    with pytest.raises(AssertionError, match=r"gradient|change"):
+        check_update(case, monkeypatch)

@@ -1,0 +1,137 @@
+"""Each fault gets a message that names it, and costs nothing."""
+
+import json
+import os
+import resource
+
+import filelock
+import pytest
+import torch
+from helpers import TINY, checkpoint, command, run, train
+
+from common import RunError
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ("sac --env-id walker-wlak", "--env-id.*nearest task is walker-walk"),
+        ("sac --env-id cartpole_swingup", "nearest task is cartpole-swingup"),
+        ("sac --env-id Pendulm-v1", "nearest task is Pendulum-v1"),
+        ("sac --env-id nowhere:Task-v0", "--env-id.*nowhere"),
+        ("sac --env-id CartPole-v1", "discrete or unbounded"),
+        ("sac --env-id toy_envs:Unbounded-v0", "discrete or unbounded"),
+        ("sac --env-id toy_envs:Endless-v0", "no time limit"),
+        ("sac --env-id lqr-lqr_2_1", "no time limit"),
+        ("sac --env-id Pendulum-v1 --obs pixels", "--obs pixels needs a DMC task"),
+        ("sac --env-id toy_envs:Limited-v0 --capture-video", "--capture-video"),
+        ("sac --noise-std nan", "--noise-std is nan"),
+        ("sac --eval-noise-mean inf", "--eval-noise-mean is inf"),
+        ("sac --noise-std -1", "--noise-std is -1"),
+        ("sac --num-envs 0", "--num-envs is 0"),
+        ("sac --seed -1", "--seed is -1"),
+        ("sac --replay-ratio 0", "--replay-ratio is 0"),
+        ("sac --gamma 1.5", "--gamma is 1.5"),
+        ("sac --buffer-size 4", "--buffer-size is below --batch-size"),
+        ("sac --total-timesteps 10", "--learning-starts"),
+        ("sac --workers 3", "--workers exceeds"),
+        ("sac --noise none --noise-std 4", "--noise-std has no effect with --noise none"),
+        ("sac --projection-std 2", "--projection-std has no effect"),
+        ("sac --image-size 64", "--image-size has no effect with --obs state"),
+        ("sac --obs pixels --noise-dim 4", "--noise-dim has no effect with --obs pixels"),
+        ("sac --obs pixels --image-size 8", "--image-size is 8"),
+        ("sac --obs pixels --background-dir x", "--background-dir has no effect"),
+        ("sac --obs pixels --noise projection", "--noise projection"),
+        ("sac --noise video", "Add --obs pixels"),
+        ("sac --device cuda:99", "--device cuda:99 is not available"),
+        ("sac --cuda-graph", "--cuda-graph needs a CUDA device"),
+        ("sac --buffer-size 1000000000000 --total-timesteps 1000000000000", "--buffer-size.*GB"),
+        ("sac --load nowhere", "nowhere has no readable config.json"),
+        ("deepmdp --zp-coef 0 --rp-coef 0", "both 0"),
+        ("mico --metric-coef 0", "only loss"),
+        ("mico --c-t 1", "--c-t is 1"),
+        ("simsr --zp-coef 0", "untrained.*--basic"),
+        ("simsr --zp-coef -1", "--zp-coef is -1"),
+        ("simsr --basic --zp-coef 0 --ensemble-size 5", "--ensemble-size has no effect"),
+        ("simsr --metric-coef 0 --target-trick", "--target-trick has no effect"),
+        ("simsr --isolated-zp", "--isolated-zp has no effect without --isolated"),
+        ("dbc --zp-coef 0 --rp-coef 0", "untrained"),
+        ("dbc --isolated --metric-coef 0", "no --isolated encoder"),
+        ("dbc --metric-coef 0 --reward-range 3", "--reward-range has no effect"),
+        ("rap --nll-coef 0", "--nll-coef 0"),
+        *((f"{method} --env-id Pendulum-v1", "--reward-range") for method in ("dbc", "rdbc", "rap")),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*render_mode")
+def test_bad_flags_leave_no_folder(case, message, tmp_path):
+    method, _, flags = case.partition(" ")
+    with pytest.raises(RunError, match=message):
+        train(method, tmp_path / "run", flags)
+    assert not (tmp_path / "run").exists()
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
+
+
+def test_another_runs_folder_is_refused_and_untouched(tmp_path):
+    before = contents(train("sac", tmp_path))
+    with pytest.raises(RunError, match=r"--noise-std was 1\.0, not 4\.0, --seed was 1, not 2"):
+        train("sac", tmp_path, "--seed 2 --noise-std 4")
+    with pytest.raises(RunError, match="a run of sac, not simsr"):
+        train("simsr", tmp_path)
+    with filelock.FileLock(tmp_path / "run.lock"):
+        assert "in use by another process" in run(command("sac", TINY, "--run-dir", tmp_path)).stderr
+    assert contents(tmp_path) == before
+
+
+def test_a_flag_that_an_older_config_lacks_takes_its_default(tmp_path):
+    config = json.loads((train("sac", tmp_path, "--keep-replay") / "config.json").read_text())
+    del config["args"]["gamma"]
+    (tmp_path / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
+    assert checkpoint(train("sac", tmp_path, "--total-timesteps 200"))["step"] == 200
+    (tmp_path / "config.json").write_text(json.dumps(config | {"format": 99}))
+    with pytest.raises(RunError, match="newer release"):
+        train("sac", tmp_path)
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+@pytest.mark.parametrize("name", ["checkpoint.pt", "replay-0.pt", "config.json"])
+def test_a_damaged_file_is_named(name, damage, tmp_path):
+    data = bytearray((train("sac", tmp_path, "--keep-replay --total-timesteps 40") / name).read_bytes())
+    data[len(data) // 2] ^= 0xFF
+    (tmp_path / name).write_bytes(data if damage == "flipped" else data[:100])
+    before = contents(tmp_path)
+    with pytest.raises(RunError, match=name):
+        train("sac", tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(("task", "message"), [("Diverging", "diverged"), ("Overflowing", "not finite.*critic")])
+def test_a_run_that_blows_up_stops_with_its_last_checkpoint_whole(task, message, tmp_path):
+    with pytest.raises(RunError, match=message):
+        train("sac", tmp_path, f"--env-id toy_envs:{task}-v0 --action-repeat 1")
+    assert checkpoint(tmp_path)["step"] == 80
+    assert all(torch.isfinite(weight).all() for weight in checkpoint(tmp_path)["agent"].values())
+
+
+@pytest.mark.parametrize("limit", [3000, 100_000])  # bytes: the events fail first, or the checkpoint
+def test_a_failed_write_is_one_line(limit, tmp_path):
+    words = command(
+        "sac", f"{TINY} --total-timesteps 800 --eval-frequency 40 --checkpoint-frequency 800", "--run-dir", tmp_path
+    )
+    result = run(words, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
+    assert result.returncode == 1 and result.stderr.count("\n") == 1 and "File too large" in result.stderr
+
+
+def test_state_needs_no_renderer_and_pixels_name_the_package(tmp_path):
+    environment = os.environ | {"MUJOCO_GL": "broken"}
+    run(command("sac", TINY, "--run-dir", tmp_path / "state"), env=environment, check=True)
+    for flags in ("--obs pixels", "--env-id quadruped-escape"):
+        result = run(command("sac", flags, "--run-dir", tmp_path / "none"), env=environment)
+        assert (
+            result.stderr.count("\n") == 1
+            and f"{flags} needs OpenGL" in result.stderr
+            and "libosmesa6" in result.stderr
+        )
+    assert not (tmp_path / "none").exists()

@@ -1,0 +1,176 @@
+"""The noises, and the denoising factor under each."""
+
+from contextlib import closing
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from helpers import make_agent
+
+from common import (
+    Background,
+    EnvArgs,
+    Evaluator,
+    GaussianBackground,
+    GaussianNoise,
+    NoisyObservation,
+    denoising_factor,
+    make_envs,
+    make_noise,
+)
+
+RNG = np.random.default_rng
+BLUE = np.zeros((3, 4, 4), np.uint8) + np.uint8([0, 0, 9])[:, None, None]
+NUMBERED = np.arange(50, dtype=np.uint8)[:, None, None, None] + np.zeros_like(BLUE)  # frame i is all i
+PIXEL_TASKS = (
+    "ball_in_cup-catch cartpole-balance cartpole-balance_sparse cartpole-swingup cartpole-swingup_sparse cheetah-run "
+    "finger-spin hopper-hop pendulum-swingup point_mass-easy reacher-easy walker-run walker-stand walker-walk"
+)
+
+
+def test_gaussian_noise_has_its_moments_and_is_fresh_each_step():
+    env = NoisyObservation(gym.make("Pendulum-v1"), GaussianNoise(dim=100, std=4, mean=-2))
+    env.reset(seed=0)
+    steps = [env.step([0.0]) for _ in range(200)]
+    obs = np.array([step[0] for step in steps])
+    assert obs[0] in env.observation_space
+    np.testing.assert_array_equal(obs[:, :3], [step[4]["clean"] for step in steps])
+    assert (obs[:, 3:].mean(), obs[:, 3:].std(axis=0).mean()) == pytest.approx((-2, 4), abs=0.1)
+
+
+def test_projection_is_one_full_rank_matrix_per_seed_everywhere():
+    def matrix(noise):
+        clean = RNG(0).normal(size=(500, 5))
+        mixed = GaussianNoise(noise.dim, noise.std, noise.mean)(clean, RNG(1))
+        return np.linalg.lstsq(mixed, noise(clean, RNG(1)))[0]
+
+    args = EnvArgs(noise="projection", eval_noise_std=3, eval_episodes=1)
+    train = matrix(make_noise(args))
+    assert np.linalg.matrix_rank(train) == 37 and train.std() == pytest.approx(1, abs=0.06)
+    with closing(Evaluator(args, make_noise(args))) as evaluator:
+        np.testing.assert_allclose(matrix(evaluator._noises["_ood"][1]), train, atol=1e-4)
+    assert np.abs(matrix(make_noise(EnvArgs(noise="projection", seed=2))) - train).mean() > 0.5
+
+
+def test_gaussian_background_is_a_clipped_normal_behind_the_body():
+    frames = np.tile(BLUE, (3000, 1, 1, 1))
+    frames[:, :, 0, 0], frames[:, :, 0, 1] = (200, 100, 50), (7, 3, 7)  # blue only ties with red in the second
+    noisy = GaussianBackground()(frames, RNG(0))
+    np.testing.assert_array_equal(noisy[:, :, 0, :2], frames[:, :, 0, :2])
+    assert ((noisy[:, :, 1:] == 0).mean(), (noisy[:, :, 1:] == 255).mean()) == pytest.approx(
+        (0.5016, 0.1587), abs=0.005
+    )
+
+
+def test_video_advances_one_frame_a_step_and_an_image_stays():
+    rng, starts = RNG(0), set()
+    for _ in range(10):
+        video, image = Background(NUMBERED).episode(rng), Background(NUMBERED, picture=7).episode(rng)
+        shown = [int(video(BLUE)[0, 0, 0]) for _ in range(60)]
+        assert shown == [(shown[0] + t) % 50 for t in range(60)]
+        assert {image(BLUE)[0, 0, 0] for _ in range(5)} == {7}
+        starts.add(shown[0])
+    assert len(starts) > 5
+
+
+@pytest.mark.parametrize(("picture", "stride"), [(None, 1), (7, 0)])
+def test_positives_start_anywhere_and_move_as_the_agent_sees_them(picture, stride):
+    shown = Background(NUMBERED, picture)(np.tile(BLUE, (900, 3, 1, 1, 1)), RNG(0))[:, :, 0, 0, 0].astype(int)
+    assert set(shown[:, 0]) == set(range(50))
+    np.testing.assert_array_equal(np.diff(shown) % 50, stride)
+
+
+def state_df(encoder):
+    clean, noise = RNG(0).normal(size=(4000, 1)).astype(np.float32), GaussianNoise(dim=1, std=4)
+    return denoising_factor(encoder, noise(clean, RNG(1)), clean, noise, seed=2)
+
+
+def test_df_of_known_encoders():
+    gap = 2 / np.sqrt(np.pi)  # E|a - b| for independent standard normals
+    assert state_df(lambda x: x[:, :1]) == (1, 0, pytest.approx(gap, rel=0.03))
+    assert state_df(lambda x: x[:, 1:]) == pytest.approx((0, 4 * gap, 4 * gap), rel=0.03, abs=0.01)
+    assert state_df(lambda x: x.sum(1))[0] == pytest.approx((17**0.5 - 4) / (17**0.5 + 4), abs=0.008)
+    assert state_df(lambda x: 1024 * x)[0] == state_df(lambda x: x)[0]
+    assert state_df(lambda x: 0 * x) == (0, 0, 0)
+
+
+def test_a_negative_is_never_the_anchor_itself():
+    clean = np.float32([[0], [3]])
+    assert denoising_factor(lambda x: x[:, :1], GaussianNoise()(clean, RNG(0)), clean, GaussianNoise()) == (1, 0, 3)
+
+
+def test_under_a_fixed_image_an_encoder_of_the_background_scores_zero():
+    clean, noise = np.tile(BLUE, (500, 3, 1, 1, 1)), Background(NUMBERED, picture=7)
+    df, pos, _ = denoising_factor(lambda x: x.float(), np.full_like(clean, 7), clean, noise)
+    assert pos > 0 and df == pytest.approx(0, abs=0.02)
+
+
+def test_ood_noise_reaches_returns_and_df_and_episodes_are_counted_once():
+    args = EnvArgs("toy_envs:Limited-v0", eval_noise_mean=50, eval_noise_std=3, noise_dim=1, eval_episodes=103)
+    acted_on = []
+
+    def policy(obs):
+        acted_on.append(obs[:, 0, 3].mean().item())
+        return torch.zeros(len(obs), 1)
+
+    with closing(Evaluator(args, make_noise(args))) as evaluator:
+        row = evaluator(policy, {"": lambda x: x[:, 0, 3]}, 0)
+    assert list(row) == ["return", "df", "pos", "neg", "return_ood", "df_ood", "pos_ood", "neg_ood"]
+    assert row["return"] == row["return_ood"] == 5
+    assert np.mean(np.reshape(acted_on, (2, -1)), axis=1) == pytest.approx([0, 50], abs=0.5)
+    assert (row["pos"], row["pos_ood"], row["neg_ood"]) == pytest.approx((1.128, 3.385, 3.385), rel=0.08)
+
+
+def test_episodes_of_different_lengths_each_count_whole():
+    args, anchors = EnvArgs("toy_envs:Ending-v0", noise="none", eval_episodes=12), []
+    with closing(Evaluator(args, make_noise(args))) as evaluator:
+        row = evaluator(lambda obs: torch.zeros(len(obs), 1), {"": lambda x: anchors.append(x) or x}, 0)
+    tags, lengths = anchors[0][:, 0, 0].unique(return_counts=True)
+    assert len(tags) == 12 and len(lengths.unique()) > 1
+    assert (row["return"], row["df"], row["pos"]) == (
+        pytest.approx(lengths.sum() / 12),
+        None,
+        0,
+    )  # a reward of 1 a step
+
+
+@pytest.mark.renders
+@pytest.mark.parametrize("env_id", PIXEL_TASKS.split())
+def test_the_mask_keeps_the_body_and_replaces_sky_and_floor(env_id):
+    import mujoco
+
+    green = np.zeros((1, 3, 84, 84), np.uint8) + np.uint8([0, 255, 0])[:, None, None]
+    with closing(make_envs(EnvArgs(env_id, "pixels", num_envs=1), Background(green))) as envs:
+        replaced = (envs.reset(seed=0)[0][0, 0] == green[0]).all(axis=0)
+        physics = envs._local[0].unwrapped.physics
+        physics.model.vis.quality.offsamples = 0  # antialiasing would blend the segmentation's ids
+        physics._make_rendering_contexts()
+        index, kind = physics.render(84, 84, camera_id=0, segmentation=True).transpose(2, 0, 1)
+        geom = kind == int(mujoco.mjtObj.mjOBJ_GEOM)
+        body = geom & (physics.model.geom_bodyid[index * geom] > 0)
+        scenery = (index < 0) | (geom & (physics.model.geom_type[index * geom] == int(mujoco.mjtGeom.mjGEOM_PLANE)))
+    assert replaced[scenery].mean() > 0.95
+    assert replaced[body].mean() < 0.2
+
+
+@pytest.mark.renders
+@pytest.mark.parametrize("noise", ["gaussian", "image", "image-gray", "video", "video-gray"])
+def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, backgrounds):
+    folder = None if noise == "gaussian" else backgrounds / "train"
+    args = EnvArgs(obs="pixels", noise=noise, background_dir=folder, image_size=32, action_repeat=100)
+    distraction = make_noise(args)
+    torch.manual_seed(0)
+    untrained = make_agent("simsr", "--obs pixels --hidden-dim 16").encoder
+    with closing(Evaluator(args, distraction)) as evaluator:
+        _, observations, clean = evaluator._play(evaluator._envs[""], lambda obs: torch.rand(10, 1) * 2 - 1, seed=0)
+    assert denoising_factor(untrained, observations, clean, distraction)[0] == pytest.approx(0, abs=0.1)
+    frames = clean[:, -1]
+    body = frames[:, 2:] <= frames[:, :2].max(axis=1, keepdims=True)
+
+    def oracle(stacks):
+        """Looks up the clean frame whose body the observation shows."""
+        shown = [((frames == frame) | ~body).all(axis=(1, 2, 3)) for frame in stacks[:, -1].numpy()]
+        return (frames * body)[np.argmax(shown * body.sum(axis=(1, 2, 3)), axis=1)]
+
+    assert denoising_factor(oracle, observations, clean, distraction)[0] == 1

@@ -1,0 +1,186 @@
+"""Whole runs: schedule, folder, resume, --load, isolation and learning."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import time
+
+import av
+import psutil
+import pytest
+import torch
+from helpers import METHODS, TINY, assert_same_run, checkpoint, command, evaluations, parse, run, script, train
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from common import RunError
+
+PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --learning-starts 10 --eval-episodes 1"
+PIXELS += " --checkpoint-frequency 10 --eval-frequency 20 --total-timesteps 30"
+
+
+def curves(folder):
+    events = EventAccumulator(str(folder)).Reload()
+    return {tag: [event.step for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def crash_at_update(monkeypatch, method, count):
+    update, calls = script(method).Agent.update, iter(range(1, 10**9))
+
+    def failing(agent, batch):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return update(agent, batch)
+
+    monkeypatch.setattr(script(method).Agent, "update", failing)
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def test_a_runs_folder_and_schedule(tmp_path):
+    train(
+        "simsr",
+        tmp_path,
+        "--total-timesteps 1001 --eval-frequency 400 --replay-ratio 0.15 --eval-noise-std 2 --isolated",
+    )
+    config, rows = json.loads((tmp_path / "config.json").read_text()), evaluations(tmp_path)
+    assert (config["format"], config["method"], config["args"]["total_timesteps"]) == (1, "simsr", 1040)
+    assert [row["step"] for row in rows] == ["0", "400", "800", "1040"]
+    assert ",".join(rows[0]) == (
+        "step,return,df,pos,neg,df_isolated,pos_isolated,neg_isolated,"
+        "return_ood,df_ood,pos_ood,neg_ood,df_ood_isolated,pos_ood_isolated,neg_ood_isolated"
+    )
+    assert {state[0]["step"].item() for state in checkpoint(tmp_path)["optimizers"].values()} == {40 + 150}
+    assert not list(tmp_path.glob("replay-*"))
+    tags = (
+        "losses/critic losses/actor losses/alpha losses/metric losses/zp charts/alpha charts/SPS eval/df norms/latent"
+    )
+    assert {*tags.split(), "charts/episodic_return", "norms/critic_grad", "norms/representation_grad"} <= curves(
+        tmp_path
+    ).keys()
+
+
+@pytest.mark.parametrize("noise", ["projection", pytest.param("video", marks=pytest.mark.renders)])
+@pytest.mark.parametrize("method", METHODS)
+def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypatch, backgrounds):
+    flags, crash = "--noise projection --buffer-size 50", 60
+    if noise == "video":
+        flags, crash = f"{PIXELS} --noise video --background-frames 9 --background-dir {backgrounds}/train", 14
+    train(method, tmp_path / "unbroken", flags, "--checkpoint-frequency", 999)
+    crash_at_update(monkeypatch, method, crash)
+    with pytest.raises(KeyboardInterrupt):
+        train(method, tmp_path / "resumed", flags)
+    assert checkpoint(tmp_path / "resumed")["optimizers"]["critic"]
+    train(method, tmp_path / "resumed", flags)
+    assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=pytest.mark.renders("osmesa"))])
+def test_kill_9_then_the_printed_command(pixels, tmp_path):
+    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 1200"
+    environment = os.environ | {"MUJOCO_GL": "osmesa" if pixels else "disable"}
+    words = command("simsr", flags, "--exp-name", "a/../b $x", *([] if pixels else ["--workers", 1]))
+    with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        resume = shlex.split([process.stdout.readline() for _ in range(2)][1].removeprefix("To resume:"))
+        folder, children = tmp_path / resume[-1], psutil.Process(process.pid).children()
+        wait_for(lambda: (folder / "checkpoint.pt").exists() and len(evaluations(folder)) > 2)
+        process.kill()
+    assert folder.parent == tmp_path / "runs" and checkpoint(folder)["pieces"] and (pixels or children)
+    wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 20)
+    finished = run(resume, cwd=tmp_path, env=environment)
+    assert (finished.returncode, finished.stderr) == (0, "") and "\r" not in finished.stdout
+    run(command("simsr", flags, "--run-dir", tmp_path / "unbroken"), env=environment, check=True)
+    assert_same_run(folder, tmp_path / "unbroken")
+    assert curves(folder) == curves(tmp_path / "unbroken")
+
+
+@pytest.mark.parametrize("write", range(1, 12))
+def test_a_full_disk_at_any_write_leaves_a_run_that_resumes_exactly(write, tmp_path, monkeypatch):
+    calls, flags = iter(range(1, 999)), "--buffer-size 20 --eval-episodes 1"
+
+    def fsync(descriptor):
+        if next(calls) == write:
+            os.ftruncate(descriptor, 5)
+            raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="No space"):
+        train("sac", tmp_path / "resumed", flags)
+    assert_same_run(train("sac", tmp_path / "resumed", flags), train("sac", tmp_path / "unbroken", flags))
+
+
+def test_a_finished_run_is_extended_only_with_its_replay(tmp_path):
+    train("sac", tmp_path / "kept", "--total-timesteps 80 --keep-replay")
+    train("sac", tmp_path / "kept", "--total-timesteps 80")  # changes nothing, and deletes nothing
+    assert_same_run(train("sac", tmp_path / "kept"), train("sac", tmp_path / "whole"))
+    for total, message in ((200, "without --keep-replay"), (80, "past --total-timesteps")):
+        with pytest.raises(RunError, match=message):
+            train("sac", tmp_path / "whole", "--total-timesteps", total)
+    assert_same_run(tmp_path / "kept", tmp_path / "whole")
+
+
+def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
+    source = train("simsr", tmp_path / "source", "--noise projection --projection-std 2 --seed 0 --layer-norm")
+    again = script("simsr").main(parse("simsr", "--total-timesteps 0 --load", source, "--run-dir", tmp_path / "again"))
+    torch.testing.assert_close(checkpoint(again)["agent"], checkpoint(source)["agent"], rtol=0, atol=0)
+    assert len(evaluations(again)) == 1
+    args = parse("simsr", "--noise=gaussian --no-layer-norm --load", source)
+    assert (args.seed, args.hidden_dim, args.layer_norm, args.projection_std, args.run_dir) == (0, 16, False, 1, None)
+    with pytest.raises(RunError, match=r"--load.*other shapes"):
+        train("simsr", tmp_path / "misfit", "--noise-dim 5 --load", source)
+    with pytest.raises(RunError, match="a run of simsr, not dbc"):
+        parse("dbc", "--load", source)
+    assert not (tmp_path / "misfit").exists()
+
+
+def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):
+    sac = train("sac", tmp_path / "sac")
+    for index, case in enumerate([*METHODS[1:], "rap --isolated-zp --layer-norm", "simsr --ensemble-size 2"]):
+        method, _, flags = case.partition(" ")
+        folder = train(method, tmp_path / str(index), f"--isolated {flags}")
+        weights = {k: v for k, v in checkpoint(folder)["agent"].items() if not k.startswith("representation")}
+        torch.testing.assert_close(weights, checkpoint(sac)["agent"], rtol=0, atol=0)
+        for ours, theirs in zip(evaluations(folder), evaluations(sac), strict=True):
+            assert theirs.items() <= ours.items() and ours["df_isolated"] != ours["df"]
+
+
+@pytest.mark.renders
+def test_an_isolated_agent_is_sac_on_pixels_too(tmp_path):
+    sac, simsr = train("sac", tmp_path / "a", PIXELS), train("simsr", tmp_path / "b", f"{PIXELS} --isolated")
+    assert all(checkpoint(simsr)["agent"][name].equal(weight) for name, weight in checkpoint(sac)["agent"].items())
+
+
+@pytest.mark.renders
+def test_ood_backgrounds_video_capture_and_a_changed_bank(tmp_path, backgrounds):
+    clips, folder = shutil.copytree(backgrounds, tmp_path / "clips"), tmp_path / "run"
+    flags = f"{PIXELS} --image-size 17 --noise video --background-frames 300 --capture-video --eval-episodes 3"
+    flags += f" --background-dir {clips}/train --eval-background-dir {clips}/eval"
+    train("sac", folder, flags)
+    assert all(float(evaluations(folder)[-1][name]) for name in ("return", "df", "return_ood", "df_ood"))
+    banks = json.loads((folder / "config.json").read_text())["backgrounds"]
+    assert [len(bank["files"]) for bank in banks] == [2] * 4 and len({bank["sha256"] for bank in banks}) > 2
+    for step in (10, 20, 30):
+        with av.open(folder / f"video-{step}.mp4") as video:
+            assert len(list(video.decode(video=0))) == 5
+    (clips / "train" / banks[0]["files"][0]).unlink()
+    with pytest.raises(RunError, match=r"backgrounds .* have changed"):
+        train("sac", folder, flags)
+
+
+def test_runs_started_in_one_second_get_two_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(time, "strftime", lambda _: "now")
+    assert len({script("sac").main(parse("sac", f"{TINY} --total-timesteps 0 --noise none")) for _ in range(2)}) == 2
+    assert evaluations(next((tmp_path / "runs").iterdir()))[0]["df"] == ""
+
+
+def test_sac_learns_pendulum(tmp_path):
+    flags = "--env-id Pendulum-v1 --noise none --total-timesteps 10000 --replay-ratio 0.4 --hidden-dim 64 --threads 1"
+    rows = evaluations(script("sac").main(parse("sac", flags, "--device", "cpu", "--run-dir", tmp_path)))
+    assert float(rows[0]["return"]) < -1000 and float(rows[-1]["return"]) > -300

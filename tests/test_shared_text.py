@@ -1,0 +1,63 @@
+"""What the seven scripts share is identical to the letter. Other scripts in algos/ are ignored."""
+
+import ast
+import difflib
+import re
+
+import pytest
+from helpers import METHODS, ROOT
+
+OWN = {"distance", "metric_loss", "normalisation", "check_method", "Representation"}  # each method defines its own
+OWN_FLAGS = ("layer_norm", "latent_dim", "learning_rate")
+
+
+def source(method):
+    return (ROOT / f"algos/{method}_continuous.py").read_text()
+
+
+def definitions(method):
+    text = source(method)
+    return {node.name: ast.get_source_segment(text, node) for node in ast.parse(text).body if hasattr(node, "name")}
+
+
+def shared_lines(method):
+    """The script without its docstring, method section, own flags and own checks."""
+    text = re.sub(r'(?s)^""".*?"""', "", source(method))
+    text = re.sub(r"(?s)(class Args\(EnvArgs\):\n).*?(    layer_norm:)", r"\1\2", text)
+    text = re.sub(r"(?s)# -+ The method -+\n.*?(# -+ Networks)", r"\1", text)
+    text = re.sub(r"(?s)def (check_method|latent_model)\(.*?\n\n\n", "", text)
+    lines = [line for line in text.splitlines() if not line.strip().startswith(tuple(f"{f}:" for f in OWN_FLAGS))]
+    return [line for line in lines if not re.search(r"self\.reward_range|from typing", line)]
+
+
+def difference(a, b, names):
+    return list(difflib.unified_diff(a, b, *names, lineterm="", n=0))
+
+
+@pytest.mark.parametrize("method", ["dbc", "rdbc", "mico", "rap"])
+def test_the_metric_scripts_share_everything_but_the_method(method):
+    assert not (lines := difference(shared_lines("simsr"), shared_lines(method), ["simsr", method])), "\n".join(lines)
+
+
+@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 16)])
+def test_the_baselines_only_leave_lines_out(method, fuller, lacks):
+    lines = difference(shared_lines(fuller), shared_lines(method), [fuller, method])
+    added = [line[1:].strip() for line in lines[2:] if line[0] == "+"]
+    assert added == (["args.check(may_be_zero=MAY_BE_ZERO)"] if method == "sac" else []), "\n".join(lines)
+    assert sum(line[0] == "-" for line in lines[2:]) == lacks, "\n".join(lines)
+
+
+def test_helpers_of_the_same_name_are_the_same():
+    seen = {}
+    for method in METHODS:
+        for name, text in definitions(method).items():
+            if name not in OWN | {"Args", "Agent", "check_args"}:
+                first, expected = seen.setdefault(name, (method, text))
+                lines = difference(expected.splitlines(), text.splitlines(), [first, method])
+                assert not lines, "\n".join(lines)
+    assert {"zp_loss", "wasserstein", "metric_bound", "latent_model"} <= seen.keys()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_the_method_ends_within_200_lines(method):
+    assert source(method).split(" Networks -")[0].count("\n") <= 200
