@@ -8,7 +8,9 @@ from types import ModuleType
 
 ROOT = Path(__file__).resolve().parents[1]
 METHODS = ["sac", "deepmdp", "dbc", "rdbc", "mico", "simsr", "rap"]
-_COLOURS = dict(zip(METHODS, ["#333333", "#E69F00", "#56B4E9", "#0072B2", "#009E73", "#D55E00", "#CC79A7"], strict=True))
+_COLOURS = dict(
+    zip(METHODS, ["#333333", "#E69F00", "#56B4E9", "#0072B2", "#009E73", "#D55E00", "#CC79A7"], strict=True)
+)
 _SPARE = ["#7F3C8D", "#8C564B", "#80BA5A", "#B8A200", "#008695", "#E73F74", "#4B4B8F", "#A5AA99"]
 sys.path.insert(1, str(ROOT))
 

@@ -45,7 +45,9 @@ def _learned(method: str, with_zp: bool = False, updates: int = 3000) -> np.ndar
     for _ in range(updates):
         states = torch.randint(6, (128,))
         next_obs = _observe(torch.from_numpy(_SUCCESSOR)[states])
-        agent.update_representation(module.Batch(_observe(states), torch.zeros(128, 1), rewards[states], None, next_obs))
+        agent.update_representation(
+            module.Batch(_observe(states), torch.zeros(128, 1), rewards[states], None, next_obs)
+        )
         agent.update_targets()
         schedule.step()
     with torch.no_grad():

@@ -99,7 +99,9 @@ def _time_methods(options: _Options, flags: list[str], device: torch.device) -> 
     jobs["full"] = lambda: update(large.sample(args.batch_size))
     times = _interleave(jobs, options.rounds, device)
     rate = 2 * 128 * 256 * 256 / times["mm"]
-    print(f"\n{args.env_id}, {args.obs}, {device}, {args.threads} thread(s); mm at {np.median(rate) / 1e9:.0f} GFLOP/s\n")
+    print(
+        f"\n{args.env_id}, {args.obs}, {device}, {args.threads} thread(s); mm at {np.median(rate) / 1e9:.0f} GFLOP/s\n"
+    )
     print(f"| method | GFLOP | update, ms | ÷ floor | ÷ {options.algos[0]} | run, steps/s | run's peak memory, GB |")
     print("|---" * 7 + "|")
     for name in options.algos:
@@ -162,7 +164,9 @@ def _main() -> None:
     options, flags = tyro.cli(_Options, return_unknown_args=True, description=__doc__)
     flags = ["--env-id", "walker-walk", "--threads", "1", *flags]
     for method in options.algos:
-        require((ROOT / f"algos/{method}_continuous.py").exists(), f"--algos: there is no algos/{method}_continuous.py.")
+        require(
+            (ROOT / f"algos/{method}_continuous.py").exists(), f"--algos: there is no algos/{method}_continuous.py."
+        )
         device = script(method).check_args(args := script(method).parse_args(flags))
     script(method).set_up_torch(args, device)
     _time_methods(options, flags, device)

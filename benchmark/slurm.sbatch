@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# One array task of `sweep.sh --slurm`. Add your cluster's options here, or pass them with --sbatch.
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR1@60
+here=$1 list=$2 first_task=$3 runs=$4
+# shellcheck source=benchmark/_runs.sh
+source "$here/_runs.sh"
+
+# Slurm requeues a preempted job, but not one that runs out of time. USR1 announces that.
+trap 'scontrol requeue "$SLURM_JOB_ID"; stop_runs' USR1
+
+first=$(((first_task + SLURM_ARRAY_TASK_ID) * runs + 1))
+last=$((first + runs - 1))
+run_lines "$list" "$first" "$last" "$runs"
+sed -n "$first,${last}p" "$list" | while IFS= read -r line; do
+  inspect_run "$line"
+  [[ $state != failed ]] || exit 1
+done

@@ -1,0 +1,6 @@
+# Fig. 6: noise mixed into the state by a random matrix.
+algos=("${all_methods[@]}")
+envs=("${case_tasks[@]}")
+noises=(projection:{0.2,2,4,8})
+seeds=("${state_seeds[@]}")
+flags=(--layer-norm)

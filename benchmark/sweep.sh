@@ -1,0 +1,213 @@
+#!/usr/bin/env bash
+# Runs a study's grid of methods, tasks, noises and seeds. Written for bash 3.2, which macOS ships.
+set -eo pipefail
+here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+root=$(dirname "$here")
+# shellcheck source=benchmark/_runs.sh
+source "$here/_runs.sh"
+
+usage() {
+  cat <<TEXT
+usage: sweep.sh STUDY [options] [-- script flags]
+
+STUDY is a file like those in benchmark/studies, or one of: $(cd "$here/studies" && echo *.sh | sed 's/\.sh//g')
+
+  --algos NAME...            methods; any algos/NAME_continuous.py
+  --envs ID...               tasks
+  --seeds N...               the seeds themselves
+  --noises KIND[:STD[:DIM]]...  such as gaussian:4, gaussian:1:64, projection:2, video or none
+  --background-dir DIR       for image and video runs
+  --eval-background-dir DIR  likewise; adds OOD evaluation
+  --jobs N                   runs at once (default: one per GPU, else one per core; under Slurm, no limit)
+  --out DIR                  where runs go (default: runs/STUDY)
+  --dry-run                  print one command per run
+  --status                   count done, running, failed and missing runs
+  --slurm                    submit job arrays
+  --sbatch OPTION            with --slurm, pass one option to sbatch; may be repeated
+  --runs-per-gpu N           with --slurm, runs that share one array task (default: 1)
+
+The environment variable PYTHON chooses the interpreter.
+TEXT
+}
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 2
+}
+
+load_study() {
+  local file=$here/studies/$1.sh
+  [[ -f $file ]] || file=$1
+  [[ -f $file ]] || die "there is no study $1. sweep.sh --help lists them."
+  # shellcheck source=benchmark/_sets.sh
+  source "$here/_sets.sh"
+  algos=() envs=() seeds=() noises=() variants=("") flags=()
+  eval "$(tr -d '\r' <"$file")" # a study is shell code; an editor may have given it Windows line ends
+}
+
+# Keep the study's entries for these methods, flags included, and add the methods that it lacks.
+narrow_algos() {
+  local name entry found chosen=()
+  for name; do
+    found=
+    for entry in "${algos[@]}"; do
+      if [[ ${entry%% *} == "$name" ]]; then chosen+=("$entry") found=1; fi
+    done
+    [[ $found ]] || chosen+=("$name")
+  done
+  algos=("${chosen[@]}")
+}
+
+read_options() {
+  local option values
+  while (($#)); do
+    option=$1 values=()
+    shift
+    if [[ $option == --?*=* ]]; then set -- "${option#*=}" "$@" && option=${option%%=*}; fi
+    case $option in
+      --algos | --envs | --seeds | --noises)
+        while (($#)) && [[ $1 != --* ]]; do values+=("$1") && shift; done
+        ((${#values[@]})) || die "$option needs at least one value." ;;
+      --background-dir | --eval-background-dir | --jobs | --out | --sbatch | --runs-per-gpu)
+        [[ $1 ]] || die "$option needs a value."
+        values=("$1") && shift ;;
+    esac
+    case $option in
+      --algos) narrow_algos "${values[@]}" ;;
+      --envs) envs=("${values[@]}") ;;
+      --seeds) seeds=("${values[@]}") ;;
+      --noises) noises=("${values[@]}") ;;
+      --background-dir | --eval-background-dir) backgrounds+=("$option" "$(absolute "${values[0]}")") ;;
+      --jobs) jobs=${values[0]} ;;
+      --out) out=${values[0]} ;;
+      --sbatch) sbatch_options+=("${values[0]}") ;;
+      --runs-per-gpu) per_task=${values[0]} ;;
+      --dry-run | --status) mode=${option#--} ;;
+      --slurm) slurm=1 ;;
+      --) flags+=("$@") && break ;;
+      *) die "unknown option $option. Flags for the scripts go after --; see sweep.sh --help." ;;
+    esac
+  done
+}
+
+absolute() {
+  if [[ $1 == /* ]]; then printf %s "$1"; else printf %s "$PWD/$1"; fi
+}
+
+check_options() {
+  local value noise_form='^[a-z-]+(:[0-9.e-]+(:[0-9]+)?)?$'
+  ((${#algos[@]} && ${#envs[@]} && ${#seeds[@]} && ${#noises[@]})) ||
+    die "a study must set the arrays algos, envs, noises and seeds."
+  for value in "${algos[@]}"; do
+    [[ -f $root/algos/${value%% *}_continuous.py ]] || die "--algos: there is no algos/${value%% *}_continuous.py."
+  done
+  for value in "${seeds[@]}"; do
+    [[ $value =~ ^(0|[1-9][0-9]*)$ ]] || die "--seeds takes whole numbers with spaces between, not $value."
+  done
+  for value in "${noises[@]}"; do
+    [[ $value =~ $noise_form ]] || die "--noises takes KIND[:STD[:DIM]], such as gaussian:4, not $value."
+    if [[ $mode == run && $value =~ ^(image|video) && " ${backgrounds[*]}" != *" --background-dir "* ]]; then
+      die "the noise $value needs --background-dir. benchmark/sample_backgrounds.py makes a folder for a first try."
+    fi
+  done
+  for value in "${flags[@]}"; do
+    case ${value%%=*} in
+      --seed | --env[-_]id | --run[-_]dir | --noise | --noise[-_]std | --noise[-_]dim | *background[-_]dir)
+        die "$value differs from run to run. Before --, use --seeds, --envs, --out, --noises or --background-dir." ;;
+    esac
+  done
+  [[ ${jobs:-1}-${per_task:-1} =~ ^[1-9][0-9]*-[1-9][0-9]*$ ]] || die "--jobs and --runs-per-gpu take 1 or more."
+  [[ $slurm || ! $per_task${sbatch_options[*]} ]] || die "--sbatch and --runs-per-gpu need --slurm."
+}
+
+# One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
+list_commands() {
+  local seed env noise algo variant kind std dim words setting name
+  for seed in "${seeds[@]}"; do
+    for env in "${envs[@]}"; do
+      for noise in "${noises[@]}"; do
+        IFS=: read -r kind std dim <<<"$noise"
+        setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
+        [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
+        for algo in "${algos[@]}"; do
+          for variant in "${variants[@]}"; do
+            name="$algo${variant:+ $variant}"
+            read -ra words <<<"$name"
+            name=${name// --/_}
+            printf '%q ' "$python" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" --env-id "$env" \
+              "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}" --run-dir
+            printf '%q\n' "$out/${env//[^A-Za-z0-9_-]/-}/${noise//:/_}/${name//[^A-Za-z0-9_.-]/-}/seed-$seed"
+          done
+        done
+      done
+    done
+  done | awk '!seen[$0]++'
+}
+
+# Print the counts and the failed runs' logs, and leave the commands still to run in $work/todo.
+survey() {
+  local line finished=0 running=0 failed=0 missing=0
+  while IFS= read -r line; do
+    inspect_run "$line"
+    case $state in
+      finished) finished=$((finished + 1)) && continue ;;
+      running) running=$((running + 1)) && continue ;;
+      failed) failed=$((failed + 1)) && printf 'failed: %s\n' "$folder/log.txt" ;;
+      missing) missing=$((missing + 1)) ;;
+    esac
+    printf '%s\n' "$line" >&3
+  done <"$work/all" 3>"$work/todo"
+  echo "$finished done, $running running, $failed failed, $missing missing"
+}
+
+# One array per MaxArraySize tasks. Under a limit each waits for the one before, so the limit holds over all.
+submit() {
+  local list size first last tasks job limit="" after=()
+  mkdir -p "$out/slurm"
+  list=$(mktemp "$out/slurm/commands.XXXXXX")
+  cat "$work/todo" >"$list"
+  size=$(scontrol show config | awk '$1 == "MaxArraySize" { print $3 }')
+  ((size > 0)) || die "this Slurm does not allow job arrays (MaxArraySize is ${size:-unknown})."
+  tasks=$((($(wc -l <"$list") + per_task - 1) / per_task))
+  [[ ! $jobs ]] || limit=%$((jobs < per_task ? 1 : jobs / per_task))
+  for ((first = 0; first < tasks; first += size)); do
+    last=$((tasks - first < size ? tasks - first - 1 : size - 1))
+    job=$(sbatch --parsable --array="0-$last$limit" --cpus-per-task="$per_task" --job-name="$study" "${after[@]}" \
+      --output="${out//\%/%%}/slurm/%A_%a.txt" "${sbatch_options[@]}" \
+      "$here/slurm.sbatch" "$here" "$list" "$first" "$per_task")
+    echo "submitted job array ${job%%;*}, with $((last + 1)) tasks"
+    [[ ! $limit ]] || after=(--dependency="afterany:${job%%;*}")
+  done
+}
+
+case $1 in "" | -h | --help) usage && exit $(($# == 0 ? 2 : 0)) ;; esac
+study=$(basename -- "$1" .sh) mode=run slurm="" jobs="" per_task="" backgrounds=() sbatch_options=()
+out=runs/$study python=${PYTHON:-python3}
+[[ $PYTHON$VIRTUAL_ENV$CONDA_PREFIX || ! -x $root/.venv/bin/python ]] || python=$root/.venv/bin/python
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+load_study "$1"
+read_options "${@:2}"
+check_options
+out=$(absolute "${out%/}") per_task=${per_task:-1}
+list_commands >"$work/all"
+if [[ $mode == status ]]; then survey && exit; fi
+
+# Let the scripts check every task, and every setting on one task.
+every_env=("${envs[@]}")
+seeds=("${seeds[0]}") envs=("${envs[0]}")
+list_commands | while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
+  "$python" "$here/_check.py" "${every_env[@]}" >&2 || exit 2
+if [[ $mode == dry-run ]]; then cat "$work/all" && exit; fi
+
+survey | tail -n 1
+[[ -s $work/todo ]] || exit 0
+if [[ $slurm ]]; then
+  command -v sbatch >/dev/null || die "--slurm needs sbatch, which is not on the PATH."
+  submit
+  exit
+fi
+run_lines "$work/todo" 1 "$(($(wc -l <"$work/todo")))" "$jobs"
+survey
+printf 'For the report: %q %q %q\n' "$python" "$here/report.py" "$out"
+[[ ! -s $work/todo ]]
