@@ -5,6 +5,7 @@ import importlib
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import torch
@@ -68,3 +69,10 @@ def evaluations(folder):
 def assert_same_run(folder, other):
     torch.testing.assert_close(checkpoint(folder)["agent"], checkpoint(other)["agent"], rtol=0, atol=0)
     assert Path(folder, "eval.csv").read_text() == Path(other, "eval.csv").read_text()
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

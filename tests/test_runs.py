@@ -11,7 +11,19 @@ import av
 import psutil
 import pytest
 import torch
-from helpers import METHODS, TINY, assert_same_run, checkpoint, command, evaluations, parse, run, script, train
+from helpers import (
+    METHODS,
+    TINY,
+    assert_same_run,
+    checkpoint,
+    command,
+    evaluations,
+    parse,
+    run,
+    script,
+    train,
+    wait_for,
+)
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from common import RunError
@@ -34,13 +46,6 @@ def crash_at_update(monkeypatch, method, count):
         return update(agent, batch)
 
     monkeypatch.setattr(script(method).Agent, "update", failing)
-
-
-def wait_for(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_a_runs_folder_and_schedule(tmp_path):

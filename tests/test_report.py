@@ -1,0 +1,153 @@
+"""The report, on made-up run folders whose statistics are worked out by hand."""
+
+import json
+import shutil
+from dataclasses import asdict
+
+import _results
+import pandas as pd
+import pytest
+import report
+from helpers import METHODS, parse, train
+
+
+def fake_run(root, score, case="sac", total=2_050_000, upto=None, method=None, **own):
+    """A folder whose return is `score` in the scoring window on average, and 0 before it."""
+    script, _, flags = case.partition(" ")
+    args = asdict(parse(script, f"--total-timesteps {total} {flags}")) | own
+    folder = root / str(len(list(root.iterdir())))
+    folder.mkdir()
+    args["exp_name"] = own.get("exp_name", method or args["exp_name"])
+    (folder / "config.json").write_text(json.dumps({"format": 1, "method": method or script, "args": args}))
+    rows = []
+    for step in range(0, (total if upto is None else upto) + 1, 10_000):
+        value = (score + (step - 2_005_000) / 1e4) * (step > 1_950_000) if total == 2_050_000 else score * step / total
+        row = {"step": step, "return": value, "df": None if args["noise"] == "none" else value / 1000}
+        row |= {"df_isolated": 0.25} if args.get("isolated") else {}
+        row |= {"return_ood": value - 30, "df_ood": 0.1} if args["eval_background_dir"] else {}
+        rows.append(row)
+    pd.DataFrame(rows).to_csv(folder / "eval.csv", index=False)
+    return folder
+
+
+def write(root):
+    report._main(root)
+    return (root / "report/report.md").read_text(), pd.read_csv(root / "report/summary.csv")
+
+
+def test_scores_intervals_and_the_papers_value(tmp_path):
+    for seed, score in enumerate([800, 850, 900]):
+        fake_run(tmp_path, score, f"simsr --noise-std 4 --seed {seed} --threads {seed + 1}")
+    fake_run(tmp_path, 700, "sac --noise-std 4")
+    text, _ = write(tmp_path)
+    # s = 50 and t(0.975, 2) = 4.303, so the half-width is 4.303 · 50 / √3 = 124.2.
+    assert "| cartpole-swingup | simsr | 3 | 850.0 ± 124.2 | 0.85 ± 0.12 | 881.2 ± 0.5 |" in text
+    assert "| cartpole-swingup | sac | 1 | 700.0 | 0.70 | 858.5 ± 5.6 |" in text
+
+
+def test_other_settings_and_lengths_are_never_pooled_or_set_against_the_paper(tmp_path):
+    fake_run(tmp_path, 1)
+    cases = [
+        "--batch-size 64",
+        "--action-repeat 2",
+        "--noise-mean 3",
+        "--eval-episodes 2",
+        "--layer-norm",
+        "--noise-std 3",
+    ]
+    for seed, flags in enumerate(cases, 2):
+        fake_run(tmp_path, seed, f"sac --seed {seed} {flags}")
+    fake_run(tmp_path, 9, "sac --seed 9", total=50_000)
+    for seed, knob in enumerate([0.1, 0.2]):
+        fake_run(tmp_path, 10, f"sac --seed {seed}", method="mine", knob=knob, constant=5)
+    text, summary = write(tmp_path)
+    assert list(summary.seeds) == [1] * 10 and list(summary.dropna(subset="paper")["return"]) == [pytest.approx(1)]
+    assert "| mine --knob 0.2 |" in text and "These runs are short" in text
+
+
+def test_unfinished_damaged_and_repeated_runs_are_named_and_left_out(tmp_path):
+    shutil.copytree(fake_run(tmp_path, 500), tmp_path / "copy")
+    fake_run(tmp_path, 1, "sac --seed 2", upto=2_000_000)
+    (fake_run(tmp_path, 1, "sac --seed 3") / "config.json").write_text("{")
+    (fake_run(tmp_path, 1, "sac --seed 4") / "config.json").unlink()
+    for seed, edit in enumerate(
+        [
+            lambda t: t.rpartition(",")[0],
+            lambda t: t.replace("\n2000000,", "\n1990000,"),
+            lambda t: t.replace("\n0,-0.0,", "\n0,nan,"),
+        ]
+    ):
+        path = fake_run(tmp_path, 1, f"sac --seed {5 + seed}") / "eval.csv"
+        path.write_text(edit(path.read_text()))
+    text, summary = write(tmp_path)
+    assert (list(summary.seeds), list(summary["return"])) == ([1], [500])
+    assert text.count("| damaged: ") == 5 and "| copy | duplicate" in text
+    assert "unfinished: at step 2,000,000 of 2,050,000" in text
+
+
+def test_a_report_of_nothing_finished_still_names_its_runs(tmp_path):
+    fake_run(tmp_path, 1, upto=0)
+    assert "0 of 1 runs" in write(tmp_path)[0]
+
+
+def test_methods_are_averaged_over_the_same_tasks_only(tmp_path):
+    for task, scores in {"walker-walk": (100, 400), "cheetah-run": (300, 500), "hopper-hop": (9000,)}.items():
+        for method, score in zip(METHODS, scores, strict=False):
+            fake_run(tmp_path, score, f"{method} --env-id {task}")
+    result, tasks = _results.over_tasks(_results.summarise(_results.read_runs(tmp_path)), "return")
+    assert tasks == ["cheetah-run", "walker-walk"] and list(result["mean"]) == pytest.approx([200, 450])
+    assert list(result.ci95) == pytest.approx([1270.6, 635.3], abs=0.05)  # t(0.975, 1) = 12.706, times half the gap
+
+
+@pytest.mark.parametrize(
+    "style", [{"sep": ";", "decimal": ","}, {"sep": "\t"}, {"quoting": 1}, {"float_format": "%.6E"}]
+)
+def test_a_csv_that_a_spreadsheet_saved_gives_the_same_score(style, tmp_path):
+    path = fake_run(tmp_path, 123.5) / "eval.csv"
+    pd.read_csv(path)[::-1].to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n", **style)
+    path.write_bytes(path.read_bytes() + style.get("sep", ",").encode() * 2 + b"\r\n")
+    assert list(_results.read_runs(tmp_path)["return"]) == [pytest.approx(123.5)]
+
+
+def test_names_stay_text(tmp_path):
+    fake_run(tmp_path, 1, total=10_000, exp_name="=a|*b*\n<i>$\\x$")
+    text, summary = write(tmp_path)
+    assert r"| =a\|\*b\* \<i\>\$\\x\$ (sac) |" in text and summary.agent[0].startswith("'=a|")
+
+
+def test_each_view_appears_when_the_runs_allow_it(tmp_path):
+    cases = ["sac", "sac --noise-std 2", "sac --noise-dim 2", "simsr", "simsr --basic", "simsr --isolated"]
+    cases += [f"sac --noise projection --noise-std {std}" for std in (1, 2)]
+    cases += [
+        "sac --obs pixels --noise none",
+        "sac --obs pixels --noise video --background-dir a --eval-background-dir b",
+    ]
+    for task in ("walker-walk", "cheetah-run"):
+        for case in cases:
+            fake_run(tmp_path, 400 + len(case) + len(task), f"{case} --env-id {task}", total=20_000)
+    text, summary = write(tmp_path)
+    views = ["Noise level: gaussian", "Noise level: projection", "Noise dimension", "Backgrounds", "ID and OOD"]
+    views += ["Design and ZP", "DF of isolated", "Task difficulty"]
+    assert [view for view in views if f"### {view}" not in text] == []
+    assert list(summary.gap.dropna()) == [30, 30]
+    assert text.count("![") == len(list((tmp_path / "report").glob("*.png")))
+
+
+def test_difficulty_uses_only_settings_that_everyone_ran(tmp_path):
+    scores = {"sac": 100, "sac --noise-std 2": 60, "rap": 300, "rap --noise-std 2": 140, "rap --noise-std 8": 0}
+    for case, score in scores.items():
+        fake_run(tmp_path, score, case)
+    table, settings = _results.difficulty(_results.summarise(_results.read_runs(tmp_path)))
+    assert len(settings) == 2 and list(table.iloc[0]) == pytest.approx([150, 220, 80, 100])
+
+
+def test_the_papers_own_views(tmp_path):
+    report._main(out=tmp_path, paper=True)
+    assert len(list(tmp_path.glob("*.png"))) == 5
+
+
+def test_a_real_run_is_read(tmp_path):
+    train("rdbc", tmp_path / "run", "--isolated")
+    _, summary = write(tmp_path)
+    assert summary.agent[0] == "rdbc --batch-size 8 --hidden-dim 16 --isolated --learning-starts 40"
+    assert summary.df_isolated[0] == pytest.approx(pd.read_csv(tmp_path / "run/eval.csv").df_isolated.iloc[-1])
