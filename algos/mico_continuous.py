@@ -38,6 +38,7 @@ import torch.nn.functional as F
 import tyro
 from gymnasium.vector import VectorEnv
 from torch import Tensor, nn
+from torch.optim import Adam
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
@@ -55,8 +56,9 @@ class Args(EnvArgs):
     beta: float = 0.1  # weight of the angle in the distance U
     metric_loss: Literal["huber", "mse"] = "huber"  # how distances are regressed onto their targets
     target_trick: bool = True  # the target encoder gives the partner's latent
-    isolated: bool = False  # plain SAC acts, and a second encoder learns from the metric loss alone
+    isolated: bool = False  # SAC acts; a second encoder learns from the metric loss alone
 
+    # With --isolated, the first three of these apply to the second encoder, and the agent keeps SAC's defaults.
     layer_norm: bool = AUTO  # LayerNorm on the latent: off for state, on for pixels
     latent_dim: int = 50  # size of the latent z
     learning_rate: float = 1e-3  # of the encoder, the actor and the critics
@@ -117,7 +119,7 @@ class Representation(nn.Module):
     def __init__(self, encoder: nn.Module, target: nn.Module, action_dim: int, args: Args, device: torch.device):
         super().__init__()
         self.args, self.encoder, self.target_encoder = args, encoder, target
-        self.optimizer = adam([{"params": encoder.parameters()}], args.learning_rate, args)
+        self.optimizer = Adam(encoder.parameters(), args.learning_rate, fused=True)
         self.rng = torch.Generator(device)
 
     def losses(self, batch: "Batch") -> dict[str, tuple[float, Tensor]]:
@@ -276,11 +278,7 @@ class Replay:
 # ---------------------------------------------------- The update ----------------------------------------------------
 
 
-def adam(groups: list[dict[str, Any]], lr: float, args: Args) -> torch.optim.Adam:
-    return torch.optim.Adam(groups, lr=lr, fused=True, capturable=args.cuda_graph)
-
-
-def descend(optimizer: torch.optim.Adam, loss: Tensor) -> None:
+def descend(optimizer: Adam, loss: Tensor) -> None:
     """One step. Gradients are computed for the optimiser's parameters and no others."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for parameter in parameters:
@@ -303,10 +301,10 @@ class Agent(nn.Module):
         self.averaged: list[tuple[list[Tensor], list[Tensor], float]] = []
         self.target_encoder = self.target_of(self.encoder, args.encoder_tau)
         self.target_critics = self.target_of(self.critics, args.tau)
-        temperature = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
+        temperature: dict = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
         self.optimizers = {
-            "critic": adam([{"params": [*self.encoder.parameters(), *self.critics.parameters()]}], lr, args),
-            "actor": adam([{"params": self.actor.parameters()}, temperature], lr, args),
+            "critic": Adam([*self.encoder.parameters(), *self.critics.parameters()], lr, fused=True),
+            "actor": Adam([{"params": self.actor.parameters()}, temperature], lr, fused=True),
         }
         self.last_grads: dict[str, list[Any]] = {}  # the encoder's, by phase
         self.encoders = {"": self.encoder}  # those whose denoising factor is reported, by column suffix
@@ -401,6 +399,8 @@ class GraphedUpdate:
             torch.cuda.current_stream().wait_stream(self.stream)
             return losses
         if self.calls == 4:  # capture records the kernels without running them
+            for group in (group for optimizer in self.agent.optimizers.values() for group in optimizer.param_groups):
+                group["capturable"] = True  # fused Adam only checks this, and warns if it is set outside a capture
             self.batch = Batch(*(part.clone() for part in batch))
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.losses = self.agent.update(self.batch)
@@ -448,8 +448,13 @@ def parse_args(argv: list[str]) -> Args:
     flags = {name: value for name, value in parsed.items() if name in words}
     if parsed["load"] is None:
         return Args(**flags)
-    loaded = {name: value for name, value in read_config(Path(parsed["load"]))["args"].items() if name in parsed}
-    dropped = MACHINE_FLAGS | Args(**loaded | flags).unused().keys()
+    own = Path(parsed["run_dir"] or parsed["load"])  # a loaded run that has started no longer needs its source
+    loaded = read_config(own if (own / "config.json").exists() else Path(parsed["load"]))["args"]
+    loaded = {name: value for name, value in loaded.items() if name in parsed}
+    merged = Args(**loaded | flags)
+    dropped = MACHINE_FLAGS | merged.unused().keys()
+    if (merged.env_id, merged.action_repeat) != (loaded["env_id"], loaded["action_repeat"]):
+        dropped |= {"action_repeat", "reward_range"}  # these followed from the loaded task
     return Args(**{name: value for name, value in loaded.items() if name not in dropped} | flags)
 
 
@@ -494,49 +499,65 @@ class Run:
         self.args, self.agent, self.replay, self.step = args, agent, replay, 0
         self.evaluations: list[dict[str, Any]] = []
         self.pieces: list[tuple[int, int]] = []  # the ranges of replay rows that are on disk
-        if args.load is not None:
-            self.load_weights(load_tensors(Path(args.load, "checkpoint.pt")), f"--load {args.load}")
         name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
         self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + os.urandom(3).hex()))
+        if args.load is not None and not self.started():
+            self.load_weights(Path(args.load), "--load")
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             cleanup.enter_context(filelock.FileLock(self.folder / "run.lock", timeout=0))
         except filelock.Timeout as error:
             raise RunError(f"--run-dir {self.folder} is in use by another process. Stop it, or wait.") from error
-        config = {"format": FORMAT, "method": METHOD, "args": asdict(args), "backgrounds": backgrounds}
-        config["script_sha256"] = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
-        config["versions"] = {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")}
-        config["device"] = torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu"
-        if any((self.folder / name).exists() for name in ("config.json", "checkpoint.pt", "eval.csv")):
-            self.resume(config)
+        origin = {
+            "script_sha256": hashlib.sha256(Path(__file__).read_bytes()).hexdigest(),
+            "versions": {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")},
+            "device": torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu",
+        }
+        config: dict = {"format": FORMAT, "method": METHOD, "args": asdict(args), **origin, "backgrounds": backgrounds}
+        if self.started() or (self.folder / "config.json").exists():
+            config = self.same_run(config)
+        if self.started():
+            self.resume()
+        if self.step < args.total_timesteps and not origin.items() <= config.items():
+            config.setdefault("resumed", []).append({"step": self.step, **origin})
         write_atomically(self.folder / "config.json", json.dumps(config, indent=1).encode())
+        purge_step = self.step + 1 if self.evaluations else 0  # hides what was logged after the checkpoint
+        self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=purge_step))
+        if not self.started():
+            self.save()  # before any result, so that results without a checkpoint are never taken for a new run
         self.write_evaluations()
-        self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=self.step + 1 if self.step else 0))
 
-    def load_weights(self, checkpoint: dict[str, Any], source: str) -> None:
-        try:
-            self.agent.load_state_dict(checkpoint["agent"])
-        except (RuntimeError, KeyError) as error:
-            reason = "its weights have other shapes. Keep its task, observation size and network flags"
-            raise RunError(f"{source}: {reason}. {str(error).splitlines()[-1].strip()[:200]}") from error
+    def started(self) -> bool:
+        return (self.folder / "checkpoint.pt").exists() or (self.folder / "eval.csv").exists()
 
-    def resume(self, config: dict[str, Any]) -> None:
-        saved, flags, folder = read_config(self.folder), config["args"], f"--run-dir {self.folder}"
+    def same_run(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Refuse a folder that holds another run. Returns its config, with the flags that may change brought in."""
+        saved, flags, where = read_config(self.folder), config["args"], f"--run-dir {self.folder}"
         before = asdict(Args(**{name: value for name, value in saved["args"].items() if name in flags}))
         changed = [name for name in flags if name not in FREE_FLAGS and flags[name] != before[name]]
         differences = ", ".join(f"--{name.replace('_', '-')} was {before[name]}, not {flags[name]}" for name in changed)
-        require(not changed, f"{folder} holds another run: {differences}. Match it, or choose a new folder.")
+        require(not changed, f"{where} holds another run: {differences}. Match it, or choose a new folder.")
         same_bank = saved.get("backgrounds") == config["backgrounds"]
-        require(same_bank, f"The backgrounds of {folder} have changed. Restore the clips that its config.json lists.")
-        if not (self.folder / "checkpoint.pt").exists():
-            return
-        checkpoint = load_tensors(self.folder / "checkpoint.pt")
-        self.load_weights(checkpoint, folder)
+        require(same_bank, f"The backgrounds of {where} have changed. Restore the clips that its config.json lists.")
+        return saved | {"args": flags}
+
+    def load_weights(self, folder: Path, flag: str) -> dict[str, Any]:
+        checkpoint = load_tensors(folder / "checkpoint.pt")
+        try:
+            self.agent.load_state_dict(checkpoint["agent"])
+        except (RuntimeError, KeyError) as error:
+            remedy = "Keep its task, observation size and network flags"
+            raise RunError(f"{flag} {folder}: its weights have other shapes. {remedy}.") from error
+        print(f"Loaded the weights of {folder} at step {checkpoint['step']:,}")
+        return checkpoint
+
+    def resume(self) -> None:
+        checkpoint, where = self.load_weights(self.folder, "--run-dir"), f"--run-dir {self.folder}"
         self.step, self.evaluations, self.pieces = checkpoint["step"], checkpoint["evaluations"], checkpoint["pieces"]
         left = self.args.total_timesteps - self.step
-        require(left >= 0, f"{folder} is past --total-timesteps, at {self.step}. Raise it, or evaluate with --load.")
+        require(left >= 0, f"{where} is past --total-timesteps, at {self.step}. Raise it, or evaluate with --load.")
         extensible = self.pieces or not self.step or not left
-        require(extensible, f"{folder} finished without --keep-replay. Start a new run from its weights with --load.")
+        require(extensible, f"{where} finished without --keep-replay. Start a new run from its weights with --load.")
         for name, optimizer in self.agent.optimizers.items():  # the state, but not the settings of another device
             optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint["optimizers"][name]})
         for start, _ in self.pieces if left else []:
@@ -690,5 +711,7 @@ if __name__ == "__main__":
         sys.exit(f"error: {error}")
     except OSError as error:
         sys.exit(f"error: {error}. Check the disk and --run-dir, then resume: the last checkpoint is whole.")
+    except torch.OutOfMemoryError:
+        sys.exit("error: the GPU is out of memory. Run fewer jobs on it, or lower --buffer-size or --batch-size.")
     except KeyboardInterrupt:
         sys.exit(130)

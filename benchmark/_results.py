@@ -77,7 +77,8 @@ def _read_run(folder: Path) -> dict[str, Any]:
     run = {name: args[name] for name in ("env_id", "obs", "noise", "noise_std", "noise_dim", "seed")}
     run |= {"method": method, "name": str(args["exp_name"]), "steps": int(args["total_timesteps"])}
     run["changed"] = {k: v for k, v in args.items() if k not in _NO_SETTING and (k not in defaults or v != defaults[k])}
-    run |= {"own": set(args) - set(defaults), "script": config.get("script_sha256"), "status": "finished"}
+    scripts = dict.fromkeys(leg.get("script_sha256", "") for leg in [config, *config.get("resumed", [])])
+    run |= {"own": set(args) - set(defaults), "script": " ".join(scripts), "status": "finished"}
     curve = run["curve"] = _read_evaluations(folder / "eval.csv") if (folder / "eval.csv").exists() else {"step": []}
     step, total = curve["step"], run["steps"]
     period = max(args["eval_frequency"], args["num_envs"])

@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
+from .backgrounds import _require_disjoint
 from .envs import make_envs
 from .flags import EnvArgs, RunError, require, stream_seed
 from .noise import Background, Noise, make_noise
@@ -49,8 +50,9 @@ def denoising_factor(
 
 def _ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
     """The noise of each OOD environment, and of all together, if the flags ask for any."""
-    if args.eval_background_dir is not None:
-        held_out = replace(args, background_dir=args.eval_background_dir, eval_background_dir=None)
+    if args.background_dir and args.eval_background_dir:
+        _require_disjoint(args.background_dir, args.eval_background_dir)
+        held_out = replace(args, background_dir=args.eval_background_dir)
         each: list[Any] = [make_noise(held_out, f"ood {i}") for i in range(count)]
         return each, Background(np.concatenate([noise.bank for noise in each]), each[0].picture)
     if args.eval_noise_mean is None and args.eval_noise_std is None:
@@ -73,12 +75,15 @@ class Evaluator:
             {"files": list(each.files), "sha256": hashlib.sha256(each.bank.tobytes()).hexdigest()} for each in banks
         ]
         self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
+        anchors = args.eval_episodes * self._envs[""].metadata.get("episode_steps", 2)
+        require(anchors > 1, "DF needs two observations. Raise --eval-episodes, or lower --action-repeat.")
         if args.capture_video:
             try:  # fail now, not at the first checkpoint
                 self._filmed = make_envs(replace(args, workers=0), [noise], render=True)
                 self._picture(self._filmed.reset(seed=0)[0]).shape  # noqa: B018
-            except (gym.error.Error, NotImplementedError, AttributeError, TypeError) as error:
-                raise RunError(f"--capture-video: {args.env_id} cannot draw itself ({error}). Leave it out.") from error
+            except Exception as error:
+                remedy = "Install what it asks for, set MUJOCO_GL=egl for a MuJoCo task, or leave the flag out"
+                raise RunError(f"--capture-video: {args.env_id} cannot draw itself ({error}). {remedy}.") from error
 
     @torch.no_grad()
     def __call__(self, policy: _Function, encoders: Mapping[str, _Function], step: int) -> dict[str, float | None]:

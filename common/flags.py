@@ -1,10 +1,10 @@
 """The flags that define an environment, their checks, and the seeds that follow from them."""
 
 import math
+import os
 import re
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -58,9 +58,9 @@ class EnvArgs:
             self.env_id = "-".join(task.groups())
         if self.action_repeat is AUTO:
             self.action_repeat = _REPEATS.get(self.env_id, 4) if self.is_dmc else 1
-        for name in ("background_dir", "eval_background_dir"):
-            if getattr(self, name) is not None:
-                setattr(self, name, str(Path(getattr(self, name)).expanduser().resolve()))
+        for name, path in vars(self).items():  # the last two are the scripts'
+            if name in ("background_dir", "eval_background_dir", "run_dir", "load") and path:
+                setattr(self, name, os.path.abspath(os.path.expanduser(path)))
 
     @property
     def is_dmc(self) -> bool:
@@ -86,8 +86,8 @@ class EnvArgs:
     def refuse(self, names: list[str], reason: str) -> None:
         """Refuse to ignore any of these flags: each must have its default."""
         for name in names:
-            message = f"--{name.replace('_', '-')} has no effect {reason}. Leave it out."
-            require(getattr(self, name) == getattr(type(self), name), message)
+            flag, default = "--" + name.replace("_", "-"), getattr(type(self), name)
+            require(getattr(self, name) == default, f"{flag} has no effect {reason}. Keep its default, {default}.")
 
     def check(self, may_be_zero: tuple[str, ...] = ()) -> None:
         """Refuse bad flags, a subclass's included. A number must be positive unless its name ends in `may_be_zero`."""
@@ -98,8 +98,9 @@ class EnvArgs:
         for name, reason in self.unused().items():
             self.refuse([name], reason)
         for name, value in vars(self).items():
+            given = f"--{name.replace('_', '-')} is {value!r}."
+            require(value != "", f"{given} Give a value, or leave the flag out.")
             if isinstance(value, int | float) and not isinstance(value, bool):
-                given = f"--{name.replace('_', '-')} is {value}."
                 require(math.isfinite(value), f"{given} Give a finite number.")
                 if name.endswith(("seed", "workers", *may_be_zero)):
                     require(value >= 0, f"{given} Give 0 or more.")

@@ -9,8 +9,8 @@ import gymnasium as gym
 import numpy as np
 from numpy.random import Generator
 
-from .backgrounds import _require_disjoint, load_bank
-from .flags import EnvArgs, stream_seed
+from .backgrounds import load_bank
+from .flags import EnvArgs, require, stream_seed
 
 
 class Noise:
@@ -119,8 +119,7 @@ def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
         flag = "--background-dir" if stream == "train" else "--eval-background-dir"
         gray = args.noise.endswith("gray")
         bank, files = load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag)
-        if args.background_dir and args.eval_background_dir:
-            _require_disjoint(args.background_dir, args.eval_background_dir)
+        require(len(bank) > 1, f"{flag} gives one frame, so every encoder would score a DF of 1. Use two or more.")
         return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
     if args.noise == "none":
         return Noise()

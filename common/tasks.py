@@ -137,7 +137,7 @@ class _GymnasiumTask(gym.Wrapper):
     def __init__(self, args: EnvArgs, render: bool):
         try:
             env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
-        except (gym.error.Error, ImportError) as error:
+        except (gym.error.Error, ImportError, TypeError, ValueError) as error:
             raise _unknown(args.env_id, str(error)) from error
         super().__init__(env)
         actions, flag = env.action_space, f"--env-id {args.env_id}"
@@ -162,7 +162,7 @@ class _GymnasiumTask(gym.Wrapper):
             if terminated or truncated:
                 break
         require(np.isfinite(obs).all() and math.isfinite(total), _DIVERGED)
-        return np.array(obs, np.float32).ravel(), total, terminated, truncated, {}
+        return np.array(obs, np.float32).ravel(), total, bool(terminated), bool(truncated), {}
 
 
 def _make_task(args: EnvArgs, render: bool) -> gym.Env:

@@ -9,6 +9,7 @@ from PIL import Image
 
 from common import EnvArgs, RunError, load_bank, make_noise
 from common import backgrounds as module
+from common.evaluation import _ood_noise
 
 
 def write_clip(path, levels, size=(16, 32)):
@@ -106,13 +107,23 @@ def test_only_the_clips_that_the_bank_needs_are_opened(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("how", ["same", "nested", "link", "copy"])
 def test_an_evaluation_folder_that_shares_a_file_is_refused(how, tmp_path):
-    write_clip(clip := tmp_path / "train/sub/a.mkv", [1])
-    write_clip(tmp_path / "eval/b.mkv", [2])
-    make_noise(EnvArgs(noise="video", background_dir=tmp_path / "train", eval_background_dir=tmp_path / "eval"))
+    def held_out(name):
+        return _ood_noise(
+            EnvArgs(noise="video", background_dir=tmp_path / "train", eval_background_dir=tmp_path / name), 1
+        )
+
+    write_clip(clip := tmp_path / "train/sub/a.mkv", [1, 1])
+    write_clip(tmp_path / "eval/b.mkv", [2, 2])
+    assert (held_out("eval")[1].bank == 2).all()
     (tmp_path / "eval/c.mkv").symlink_to(clip) if how == "link" else shutil.copy(clip, tmp_path / "eval/c.mkv")
-    held_out = tmp_path / {"same": "train", "nested": "train/sub"}.get(how, "eval")
     with pytest.raises(RunError, match=r"--eval-background-dir is not held out.*a\.mkv"):
-        make_noise(EnvArgs(noise="video", background_dir=tmp_path / "train", eval_background_dir=held_out))
+        held_out({"same": "train", "nested": "train/sub"}.get(how, "eval"))
+
+
+def test_a_bank_of_one_frame_is_refused(tmp_path):
+    write_clip(tmp_path / "a.mkv", [1])
+    with pytest.raises(RunError, match="one frame"):
+        make_noise(EnvArgs(noise="image", background_dir=tmp_path))
 
 
 @pytest.mark.parametrize("name", [None, "missing", "."])

@@ -19,6 +19,8 @@ from common import RunError
         ("sac --env-id cartpole_swingup", "nearest task is cartpole-swingup"),
         ("sac --env-id Pendulm-v1", "nearest task is Pendulum-v1"),
         ("sac --env-id nowhere:Task-v0", "--env-id.*nowhere"),
+        ("sac --env-id a:b:c", "--env-id a:b:c"),
+        ("sac --action-repeat 1000 --eval-episodes 1", "--eval-episodes"),
         ("sac --env-id CartPole-v1", "discrete or unbounded"),
         ("sac --env-id toy_envs:Unbounded-v0", "discrete or unbounded"),
         ("sac --env-id toy_envs:Endless-v0", "no time limit"),
@@ -29,6 +31,7 @@ from common import RunError
         ("sac --eval-noise-mean inf", "--eval-noise-mean is inf"),
         ("sac --noise-std -1", "--noise-std is -1"),
         ("sac --num-envs 0", "--num-envs is 0"),
+        ("sac --exp-name ''", "--exp-name is ''"),
         ("sac --seed -1", "--seed is -1"),
         ("sac --replay-ratio 0", "--replay-ratio is 0"),
         ("sac --gamma 1.5", "--gamma is 1.5"),
@@ -95,12 +98,14 @@ def test_a_flag_that_an_older_config_lacks_takes_its_default(tmp_path):
         train("sac", tmp_path)
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped"])
+@pytest.mark.parametrize("damage", ["cut", "flipped", "deleted"])
 @pytest.mark.parametrize("name", ["checkpoint.pt", "replay-0.pt", "config.json"])
 def test_a_damaged_file_is_named(name, damage, tmp_path):
     data = bytearray((train("sac", tmp_path, "--keep-replay --total-timesteps 40") / name).read_bytes())
     data[len(data) // 2] ^= 0xFF
     (tmp_path / name).write_bytes(data if damage == "flipped" else data[:100])
+    if damage == "deleted":
+        (tmp_path / name).unlink()
     before = contents(tmp_path)
     with pytest.raises(RunError, match=name):
         train("sac", tmp_path)

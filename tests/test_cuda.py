@@ -14,7 +14,7 @@ def test_a_graph_equals_eager_updates(case, monkeypatch):
     (method, _, flags), weights = case.partition(" "), []
     for graphed in (False, True):
         torch.manual_seed(0)
-        agent = make_agent(method, f"{flags} --cuda-graph", "cuda")
+        agent = make_agent(method, flags, "cuda")
         update = script(method).GraphedUpdate(agent) if graphed else agent.update
         for index in range(10):
             if index in (0, 7):  # before and after the capture
@@ -25,7 +25,7 @@ def test_a_graph_equals_eager_updates(case, monkeypatch):
 
 
 def test_noise_and_pairing_are_fresh_on_each_replay():
-    frozen = "--learning-rate 0 --model-lr 0 --alpha-lr 0 --cuda-graph"  # so that only the draws change the losses
+    frozen = "--learning-rate 0 --model-lr 0 --alpha-lr 0"  # so that only the draws change the losses
     for method, name in (("mico", "metric"), ("dbc", "rp"), ("sac", "actor")):
         agent = make_agent(method, frozen if method == "dbc" else frozen.replace("--model-lr 0", ""), "cuda")
         update, batch = script(method).GraphedUpdate(agent), make_batch(method, device="cuda")

@@ -94,7 +94,7 @@ def test_kill_9_then_the_printed_command(pixels, tmp_path):
     with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:
         resume = shlex.split([process.stdout.readline() for _ in range(2)][1].removeprefix("To resume:"))
         folder, children = tmp_path / resume[-1], psutil.Process(process.pid).children()
-        wait_for(lambda: (folder / "checkpoint.pt").exists() and len(evaluations(folder)) > 2)
+        wait_for(lambda: len(list(folder.glob("replay-*"))) > 1 and len(evaluations(folder)) > 2)
         process.kill()
     assert folder.parent == tmp_path / "runs" and checkpoint(folder)["pieces"] and (pixels or children)
     wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 20)
@@ -142,6 +142,24 @@ def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
     with pytest.raises(RunError, match="a run of simsr, not dbc"):
         parse("dbc", "--load", source)
     assert not (tmp_path / "misfit").exists()
+
+
+def test_a_loaded_run_outlives_its_source_and_derives_what_follows_from_its_task(tmp_path):
+    source = train("dbc", tmp_path / "source", "--total-timesteps 40")
+    for flags, expected in {"": (50, 50), "--action-repeat 2": (2, 2), "--env-id Pendulum-v1": (1, None)}.items():
+        args = parse("dbc", flags, "--load", source)
+        assert (args.action_repeat, args.reward_range) == expected
+    train("dbc", tmp_path / "run", "--keep-replay --total-timesteps 40 --load", source)
+    shutil.rmtree(source)
+    assert checkpoint(train("dbc", tmp_path / "run", "--load", f"{source}/"))["step"] == 160
+
+
+def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path):
+    path = train("sac", tmp_path, "--keep-replay --total-timesteps 40") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "H100"}))
+    train("sac", tmp_path), train("sac", tmp_path)
+    config = json.loads(path.read_text())
+    assert (config["device"], [(leg["step"], leg["device"]) for leg in config["resumed"]]) == ("H100", [(40, "cpu")])
 
 
 def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):

@@ -83,7 +83,7 @@ def test_arrays_are_split_limited_and_shared(slurm, tmp_path):
 @pytest.mark.parametrize("interrupt", [["scontrol", "requeue"], ["scancel", "--batch", "--signal=USR1"]])
 def test_a_preempted_or_timed_out_run_goes_on_from_its_checkpoint(interrupt, slurm, tmp_path):
     sweep(slurm, tmp_path / "out", 3000, "--seeds", 1, "--slurm")
-    wait_for(lambda: list(tmp_path.rglob("checkpoint.pt")))
+    wait_for(lambda: len(list(tmp_path.rglob("replay-*"))) > 1)
     assert "1 running" in sweep(slurm, tmp_path / "out", 3000, "--seeds", 1, "--status")
     slurm(*interrupt, slurm("squeue", "--noheader", "--format=%A").strip())
     wait_for(lambda: not slurm("squeue", "--noheader"), 400)

@@ -109,7 +109,7 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
     flags = ["--", *shlex.split(TINY), "--total-timesteps", "1200"]
     command = [BASH, ROOT / "benchmark/sweep.sh", *words, *flags]
     with subprocess.Popen(command, env=ENVIRONMENT, start_new_session=True, preexec_fn=hear_interrupts) as process:
-        wait_for(lambda: list(tmp_path.rglob("checkpoint.pt")))
+        wait_for(lambda: len(list(tmp_path.rglob("replay-*"))) > 1)
         children = psutil.Process(process.pid).children(recursive=True)
         assert sweep(*words, "--status", *flags).stdout == "0 done, 1 running, 0 failed, 0 missing\n"
         os.killpg(process.pid, stop)

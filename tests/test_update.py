@@ -157,7 +157,7 @@ def test_the_update_stays_on_its_device(case, flags, monkeypatch):
     """On `meta`, a host read or arithmetic with a CPU tensor raises. It has no fused Adam and no generator."""
     method, _, more = case.partition(" ")
     batch, generator = make_batch(method, bool(flags), "meta"), torch.Generator
-    monkeypatch.setattr(script(method), "adam", lambda groups, lr, args: torch.optim.Adam(groups, lr))
+    monkeypatch.setattr(script(method), "Adam", lambda groups, lr, fused: torch.optim.Adam(groups, lr))
     with monkeypatch.context() as building:
         building.setattr(torch, "Generator", lambda device: generator())
         agent = make_agent(method, f"{flags} {more} --hidden-dim 16", "meta")

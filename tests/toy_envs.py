@@ -19,7 +19,7 @@ class Counter(gym.Env):
 
     def step(self, action):
         self.time, self.age = self.time + 1, self.age + 1
-        terminated = bool(self.terminates and self.np_random.uniform() < 0.3)
+        terminated = int(self.terminates and self.np_random.uniform() < 0.3)
         reward = self.explodes if self.explodes and self.age > 45 else 1.0
         return np.array([self.tag, self.time, action[0]]), reward, terminated, False, {}
 
