@@ -61,8 +61,12 @@ def _read_evaluations(path: Path) -> dict[str, np.ndarray]:
     names = [name.strip().lower() for name in header]
     if not {"step", "return", "df"} <= set(names) or any(len(row) != len(names) for row in rows):
         raise ValueError("eval.csv needs step, return and df in its first line, and as many cells in every line")
-    table = np.array([[cell.strip() or "nan" for cell in row] for row in rows], float).reshape(-1, len(names))
-    return dict(zip(names, table[table[:, names.index("step")].argsort()].T, strict=True))
+    try:
+        wanted = {name: names.index(name) for name in ("step", *MEASURES) if name in names}
+        columns = {name: np.array([float(row[i].strip() or "nan") for row in rows]) for name, i in wanted.items()}
+    except ValueError as error:
+        raise ValueError(f"eval.csv must hold plain numbers: {error}") from error
+    return {name: column[columns["step"].argsort()] for name, column in columns.items()}
 
 
 def _read_run(folder: Path) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def _main(out: Path = ROOT / "docs/img/exact_metric.png", updates: int = 3000) -
                 continue
             learned = _learned(method, with_zp, updates)
             error = np.abs(learned - exact).max() / exact.max()
-            title = f"{method}{' + ZP' * with_zp}: worst gap {error:.1%}"
+            title = f"{method}{' + ZP' * with_zp}: gap {error:.1%}"
             print(title, flush=True)
             axes.plot([0, exact.max()], [0, exact.max()], color="0.7")
             axes.scatter(exact, learned, s=16, color=colour(method), zorder=2)

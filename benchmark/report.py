@@ -159,13 +159,17 @@ class _Report:
 
 
 def _main(
-    folder: Annotated[Path | None, tyro.conf.Positional] = None, out: Path | None = None, paper: bool = False
+    folder: Annotated[Path | None, tyro.conf.Positional] = None,
+    out: Path | None = None,
+    only: tuple[str, ...] = (),
+    paper: bool = False,
 ) -> None:
     """Write report.md, its pictures, runs.csv and summary.csv.
 
     Args:
         folder: searched for run folders, at any depth
         out: where the report goes; by default FOLDER/report, or runs/paper-report
+        only: report just the methods with these labels, as the full report spells them
         paper: add the views that the paper's published returns allow
     """
     if folder is None and not paper:
@@ -173,6 +177,11 @@ def _main(
     runs = None if folder is None else read_runs(folder)
     if runs is not None and runs.empty:
         sys.exit(f"error: {folder} holds no run. Give a folder with config.json files in it or below it.")
+    if only:
+        labels = set() if runs is None else set(runs.agent.dropna())
+        if runs is None or not labels >= set(only):
+            sys.exit(f"error: --only takes labels of the folder's runs: {sorted(labels)}.")
+        runs = runs[runs.agent.isin(only) | runs.agent.isna()]
     report = _Report(out or (folder / "report" if folder else Path("runs/paper-report")))
     report.folder.mkdir(parents=True, exist_ok=True)
     for stale in report.folder.glob("figure-[0-9]*.png") if (report.folder / "report.md").exists() else []:

@@ -80,6 +80,8 @@ def _gigabytes(usage: resource.struct_rusage) -> float:
 
 
 def _time_methods(options: _Options, flags: list[str], device: torch.device) -> None:
+    # Whole runs go first, since a child's peak memory starts from its parent's.
+    runs = {name: _whole_run(name, flags, options.steps) for name in options.algos if options.steps}
     a, b = torch.randn(128, 256, device=device), torch.randn(256, 256, device=device)
     jobs: dict[str, Callable[[], object]] = {"mm": lambda: torch.mm(a, b)}
     flops = {}
@@ -106,7 +108,7 @@ def _time_methods(options: _Options, flags: list[str], device: torch.device) -> 
     print("|---" * 7 + "|")
     for name in options.algos:
         over_floor, relative = np.median(times[name] * rate / flops[name]), times[name] / times[options.algos[0]]
-        run = "{:.0f} | {:.2f}".format(*_whole_run(name, flags, options.steps)) if options.steps else " | "
+        run = "{:.0f} | {:.2f}".format(*runs[name]) if runs else " | "
         update_time = f"{np.median(times[name]) * 1e3:.1f} | {over_floor:.2f} | {np.median(relative):.2f}"
         print(f"| {name} | {flops[name] / 1e9:.3f} | {update_time} | {run} |", flush=True)
     fuller = np.median(times["full"] / times[method])

@@ -1,10 +1,11 @@
 """Read a bank of background frames from any folder of clips and pictures."""
 
+import functools
 import hashlib
 import itertools
-import logging
 import os
 import re
+import sys
 from pathlib import Path
 
 import av
@@ -21,7 +22,11 @@ _SOURCE = (
     "https://drive.google.com/file/d/1dkrB_2RWztCrEp_0A4UiEYtkqILgo5Hv/view. "
     "For a first try, `python benchmark/sample_backgrounds.py backgrounds` generates some."
 )
-_log = logging.getLogger(__name__)
+
+
+@functools.cache  # each OOD environment reads the same folder
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
 
 
 def _natural(name: str) -> tuple[list[int | str], str]:
@@ -58,7 +63,7 @@ def _decode(path: str, limit: int, size: int, gray: bool) -> list[np.ndarray]:
     except (av.FFmpegError, OSError, IndexError):  # IndexError: no video stream
         frames = []
     if not frames:
-        _log.warning("warning: skipping %s, which is damaged, empty or unreadable", path)
+        _warn(f"skipping {path}, which is damaged, empty or unreadable")
     return frames
 
 
@@ -77,7 +82,7 @@ def load_bank(
             break
     else:
         require(bank, f"{flag} {folder} holds no readable clip or picture. {_SOURCE}")
-        _log.warning("warning: %s has only %d frames, so the bank is smaller than %d", folder, len(bank), frames)
+        _warn(f"{folder} has only {len(bank)} frames, so the bank is smaller than {frames}")
     return np.stack(bank), tuple(used)
 
 

@@ -83,7 +83,7 @@ def test_resizing_is_bilinear_without_antialiasing_and_gray_is_luma(tmp_path):
     )
 
 
-def test_damaged_clips_are_named_and_skipped(tmp_path, caplog, backgrounds):
+def test_damaged_clips_are_named_and_skipped(tmp_path, capsys, backgrounds):
     write_clip(tmp_path / "good.mkv", [1, 2])
     (tmp_path / "empty.mp4").touch()
     (tmp_path / "text.jpg").write_text("<html>Not found</html>")
@@ -91,8 +91,9 @@ def test_damaged_clips_are_named_and_skipped(tmp_path, caplog, backgrounds):
     (tmp_path / "gone.avi").symlink_to("nowhere")
     frames, files = bank(tmp_path)
     assert (len(frames), files) == (2, ("good.mkv",))
+    warnings = capsys.readouterr().err
     for word in ("empty.mp4", "text.jpg", "cut.mp4", "gone.avi", "only 2 frames"):
-        assert word in caplog.text
+        assert word in warnings
 
 
 def test_only_the_clips_that_the_bank_needs_are_opened(tmp_path, monkeypatch):

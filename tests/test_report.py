@@ -104,7 +104,9 @@ def test_methods_are_averaged_over_the_same_tasks_only(tmp_path):
 )
 def test_a_csv_that_a_spreadsheet_saved_gives_the_same_score(style, tmp_path):
     path = fake_run(tmp_path, 123.5) / "eval.csv"
-    pd.read_csv(path)[::-1].to_csv(path, index=False, encoding="utf-8-sig", lineterminator="\r\n", **style)
+    pd.read_csv(path)[::-1].assign(note="checked").to_csv(
+        path, index=False, encoding="utf-8-sig", lineterminator="\r\n", **style
+    )
     path.write_bytes(path.read_bytes() + style.get("sep", ",").encode() * 2 + b"\r\n")
     assert list(_results.read_runs(tmp_path)["return"]) == [pytest.approx(123.5)]
 
@@ -151,3 +153,12 @@ def test_a_real_run_is_read(tmp_path):
     _, summary = write(tmp_path)
     assert summary.agent[0] == "rdbc --batch-size 8 --hidden-dim 16 --isolated --learning-starts 40"
     assert summary.df_isolated[0] == pytest.approx(pd.read_csv(tmp_path / "run/eval.csv").df_isolated.iloc[-1])
+
+
+def test_only_keeps_the_named_methods(tmp_path):
+    for case in ("sac", "simsr", "simsr --basic"):
+        fake_run(tmp_path, 1, case, total=10_000)
+    report._main(tmp_path, only=("simsr",))
+    assert list(pd.read_csv(tmp_path / "report/summary.csv").agent) == ["simsr"]
+    with pytest.raises(SystemExit, match="simsr --basic"):
+        report._main(tmp_path, only=("simsrr",))
