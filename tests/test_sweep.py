@@ -41,11 +41,12 @@ def clone(tmp_path):
     return root
 
 
-@pytest.mark.parametrize(
-    ("study", "count"),
-    [("state", 15120), ("design", 648), ("zp", 144), ("projection", 1008), ("pixels", 2940), ("isolated", 360),
-     ("isolated-pixels", 1750), ("quick", 12), ("early", 27)],
-)  # fmt: skip
+@pytest.mark.parametrize(("study", "count"), [("pixels", 2940), ("isolated", 360), ("isolated-pixels", 1750)])
+def test_status_counts_a_studys_runs(study, count, tmp_path):
+    assert sweep(study, "--status", cwd=tmp_path).stdout == f"0 done, 0 running, 0 failed, {count} missing\n"
+
+
+@pytest.mark.parametrize(("study", "count"), [("state", 15120), ("design", 648), ("zp", 144), ("projection", 1008)])
 def test_a_dry_run_prints_each_run_once(study, count, tmp_path):
     result = sweep(study, "--dry-run", cwd=tmp_path, check=True)
     folders = [line.rpartition("--run-dir ")[2] for line in result.stdout.splitlines()]

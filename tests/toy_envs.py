@@ -19,13 +19,13 @@ class Counter(gym.Env):
 
     def step(self, action):
         self.time, self.age = self.time + 1, self.age + 1
-        terminated = int(self.terminates and self.np_random.uniform() < 0.3)
+        terminated = int(self.terminates and self.np_random.uniform() < 0.3)  # 0 or 1, as some tasks have it
         reward = self.explodes if self.explodes and self.age > 45 else 1.0
         return np.array([self.tag, self.time, action[0]]), reward, terminated, False, {}
 
 
 gym.register("Limited-v0", Counter, max_episode_steps=5)
-gym.register("Ending-v0", Counter, max_episode_steps=5, kwargs={"terminates": True})
+gym.register("Ending-v0", Counter, max_episode_steps=5, kwargs={"terminates": True}, disable_env_checker=True)
 gym.register("Endless-v0", Counter)
 gym.register("Unbounded-v0", Counter, max_episode_steps=5, kwargs={"bounds": (-np.inf, np.inf)})
 gym.register("Diverging-v0", Counter, max_episode_steps=5, kwargs={"explodes": np.nan})
