@@ -27,7 +27,7 @@ def scaled_down(line):
         return re.sub(r"(sweep\.sh \S+)", r"\1 --dry-run", line) + " >/dev/null"
     if "speed.py" in line:
         return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {SMALL} --action-repeat 10"
-    return f"{line} --kills 1" if "kill_trial" in line else line
+    return line
 
 
 @pytest.mark.renders
