@@ -50,7 +50,7 @@ METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a 
 
 @dataclass
 class Args(EnvArgs):
-    metric_coef: float = 0.5  # weight of the metric loss
+    metric_coef: float = 0.5  # weight of the metric loss; Adam all but cancels it, as there is no other loss
     c_r: float = 1.0  # weight of the reward difference in the metric
     c_t: float = 0.99  # weight of the successors' distance in the metric
     beta: float = 0.1  # weight of the angle in the distance U
@@ -159,7 +159,7 @@ class Encoder(nn.Module):
             layers = [nn.Conv2d(obs_shape[0] * 3, 32, 3, stride=2), nn.ReLU(inplace=True)]
             for _ in range(3):
                 layers += [nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True)]
-            side = (obs_shape[-1] - 1) // 2 - 6
+            side = (obs_shape[-1] - 1) // 2 - 6  # the first convolution halves it, and the others trim 2 each
             self.body = nn.Sequential(*layers, nn.Flatten())
             self.head = nn.Sequential(nn.Linear(32 * side * side, latent_dim), *norm)
         else:
@@ -180,7 +180,8 @@ class Encoder(nn.Module):
 class Actor(nn.Module):
     def __init__(self, head: nn.Module, latent_dim: int, action_dim: int, width: int):
         super().__init__()
-        self.net = nn.Sequential(copy.deepcopy(head), *mlp(latent_dim, width, 2 * action_dim)).apply(initialise)
+        own_head = copy.deepcopy(head)  # the encoder's layers, with weights of their own; on state there are none
+        self.net = nn.Sequential(own_head, *mlp(latent_dim, width, 2 * action_dim)).apply(initialise)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """A reparameterised tanh-Gaussian action, and its log-probability."""
@@ -227,8 +228,8 @@ class Replay:
     def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
         obs: Any = envs.single_observation_space
         self.stack, self.capacity, self.output_device = obs.shape[0], capacity, device
-        # Besides the transitions' own rows: first frames, and the frames behind the oldest transition.
-        self.size = capacity + capacity // envs.metadata.get("episode_steps", 1) + 2 * envs.num_envs * (self.stack + 2)
+        first_frames = capacity // envs.metadata.get("episode_steps", 1)  # with no fixed length, assume the worst
+        self.size = capacity + first_frames + 2 * envs.num_envs * (self.stack + 2)  # and the oldest stacks' frames
         example = {"frame": torch.as_tensor(obs.low[0]), "back": torch.tensor(0), "reward": torch.tensor(0.0)}
         example |= {"action": torch.as_tensor(envs.single_action_space.sample()), "terminated": torch.tensor(False)}
         needed, free = self.size * sum(value.nbytes for value in example.values()), psutil.virtual_memory().available
@@ -265,9 +266,11 @@ class Replay:
         self.append({name: torch.as_tensor(values) for name, values in rows.items()})
 
     def sample(self, batch_size: int) -> Batch:
+        """Uniform transitions. They are drawn by age, so that a draw means the same wherever the rings begin."""
         age = torch.randint(min(self.transition_count, self.capacity), (batch_size,), device=self.ends.device)
-        chain = [end := self.ends[(self.transition_count - 1 - age) % self.capacity]]
-        for _ in range(self.stack):
+        end = self.ends[(self.transition_count - 1 - age) % self.capacity]
+        chain = [end]
+        for _ in range(self.stack):  # walk back to stack + 1 frames, which obs and next_obs share
             chain.insert(0, (chain[0] - self.rows["back"][chain[0]]) % self.size)
         frames = self.rows["frame"].index_select(0, torch.stack(chain, dim=1).flatten()).unflatten(0, (batch_size, -1))
         parts = frames, self.rows["action"][end], self.rows["reward"][end], self.rows["terminated"][end]
@@ -298,7 +301,7 @@ class Agent(nn.Module):
         self.actor = Actor(self.encoder.head, latent_dim, action_dim, args.hidden_dim).to(device)
         self.critics = Critics(latent_dim, action_dim, args.hidden_dim).to(device)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha), device=device))
-        self.averaged: list[tuple[list[Tensor], list[Tensor], float]] = []
+        self.averaged: list[tuple[list[Tensor], list[Tensor], float]] = []  # target weights, online weights, tau
         self.target_encoder = self.target_of(self.encoder, args.encoder_tau)
         self.target_critics = self.target_of(self.critics, args.tau)
         temperature: dict = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
@@ -344,6 +347,7 @@ class Agent(nn.Module):
         return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
+        """A step with an Adam state apart from the critics'. Adam ignores scale, so only the weights' ratios matter."""
         losses = self.representation.losses(batch)
         descend(self.optimizers["representation"], torch.stack([coef * loss for coef, loss in losses.values()]).sum())
         self.last_grads["representation"] = [p.grad for p in self.representation.encoder.parameters()]
@@ -444,14 +448,15 @@ def check_args(args: Args) -> torch.device:
 def parse_args(argv: list[str]) -> Args:
     """Typed flags override those of a --load run, and the rest take defaults that may depend on both."""
     parsed = vars(tyro.cli(Args, args=argv, default=Args(), description=__doc__))
-    words = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in argv if word.startswith("--")}
-    flags = {name: value for name, value in parsed.items() if name in words}
+    typed = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in argv if word.startswith("--")}
+    flags = {name: value for name, value in parsed.items() if name in typed}  # tyro has filled in the others too
     if parsed["load"] is None:
         return Args(**flags)
     own = Path(parsed["run_dir"] or parsed["load"])  # a loaded run that has started no longer needs its source
     loaded = read_config(own if (own / "config.json").exists() else Path(parsed["load"]))["args"]
     loaded = {name: value for name, value in loaded.items() if name in parsed}
     merged = Args(**loaded | flags)
+    require(merged.alpha == loaded["alpha"], "--alpha has no effect with --load, which brings its own. Leave it out.")
     dropped = MACHINE_FLAGS | merged.unused().keys()
     if (merged.env_id, merged.action_repeat) != (loaded["env_id"], loaded["action_repeat"]):
         dropped |= {"action_repeat", "reward_range"}  # these followed from the loaded task
@@ -518,8 +523,10 @@ class Run:
             config = self.same_run(config)
         if self.started():
             self.resume()
-        if self.step < args.total_timesteps and not origin.items() <= config.items():
-            config.setdefault("resumed", []).append({"step": self.step, **origin})
+        if changed := [key for key in origin if origin[key] != config.get(key)]:
+            print(f"warning: {self.folder} began with another {', '.join(changed)}; see config.json", file=sys.stderr)
+            if self.step < args.total_timesteps:
+                config.setdefault("resumed", []).append({"step": self.step, **origin})
         write_atomically(self.folder / "config.json", json.dumps(config, indent=1).encode())
         purge_step = self.step + 1 if self.evaluations else 0  # hides what was logged after the checkpoint
         self.writer = cleanup.enter_context(SummaryWriter(self.folder, purge_step=purge_step))
@@ -583,8 +590,8 @@ class Run:
             stale.unlink()
 
     def write_evaluations(self) -> None:
-        table = [list(row) for row in self.evaluations[:1]] + [list(row.values()) for row in self.evaluations]
-        text = "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in table)
+        header, rows = [row.keys() for row in self.evaluations[:1]], [row.values() for row in self.evaluations]
+        text = "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in [*header, *rows])
         write_atomically(self.folder / "eval.csv", text.encode())
 
     def log(self, scalars: dict[str, Any]) -> None:
@@ -598,7 +605,7 @@ class Run:
 
 def updates_due(step: int, args: Args) -> int:
     """How many updates a run has made after `step` steps."""
-    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))
+    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))  # 0.29 * 100 < 29
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
@@ -704,7 +711,7 @@ def main(args: Args) -> Path:
 
 
 if __name__ == "__main__":
-    threading.excepthook = lambda _: None  # TensorBoard's thread raises its error again in this one
+    threading.excepthook = lambda _: None  # or a full disk is reported twice: by TensorBoard's thread, then here
     try:
         main(parse_args(sys.argv[1:]))
     except RunError as error:

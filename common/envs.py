@@ -44,6 +44,7 @@ class _Envs(VectorEnv):
 
     def __init__(self, args: EnvArgs, noises: Sequence[Noise], render: bool):
         workers, context = min(args.workers, len(noises)), multiprocessing.get_context("spawn")  # forks hang in OpenGL
+        # With workers, one environment stays here, for its spaces. Environment i is number i // n of worker i % n.
         self._local = [NoisyObservation(_make_task(args, render), noise) for noise in noises[: 1 if workers else None]]
         self._pipes = []
         for worker in range(workers):

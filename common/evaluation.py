@@ -23,10 +23,11 @@ _Function = Callable[[torch.Tensor], Any]  # from a batch of observations on the
 def denoising_factor(
     encoder: _Function, observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int = 0, samples: int = 16
 ) -> tuple[float, float, float]:
-    """Return (DF, Pos, Neg), where DF = (Neg - Pos) / (Neg + Pos): 1 if the encoder drops the noise, 0 if all else.
+    """Return (DF, Pos, Neg), where DF = (Neg - Pos) / (Neg + Pos).
 
     Each of `observations` is an anchor, and `clean` holds the same ones without noise. Pos is the mean distance from
-    an anchor to its clean observation under fresh noise, and Neg the mean distance to other anchors.
+    an anchor to its clean observation under fresh noise, and Neg the mean distance to other anchors. DF is 1 for an
+    encoder that drops the noise, and about 0 for one that keeps nothing else.
     """
     observations, clean = np.asarray(observations), np.asarray(clean)
     count, rng = len(observations), np.random.default_rng(seed)
@@ -40,7 +41,7 @@ def denoising_factor(
     anchors, pos, neg = encode(observations, Noise()), 0.0, 0.0
     for _ in range(samples):
         positives = encode(clean, noise)
-        others = (np.arange(count) + rng.integers(1, count, count)) % count
+        others = (np.arange(count) + rng.integers(1, count, count)) % count  # any anchor but itself
         # Anchors under fixed noise all share it, so their negatives need fresh noise as well.
         negatives = (positives if noise.fixed else anchors)[others]
         pos += (anchors - positives).norm(dim=1).mean().item() / samples

@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-AUTO: Any = None  # a default that depends on other flags; __post_init__ fills it in
+AUTO: Any = None  # a default that depends on other flags; __post_init__ fills it in, and replace() keeps that value
+# walker-walk, walker/walk or dm_control/walker-walk-v0. Any other id that ends in -vN is Gymnasium's.
 _DMC_ID = re.compile(r"(?:dm_control/(?=.*-v0$)|(?!.*-v\d+$))([a-z]\w*)[-/](\w+)(?:-v0)?")
 _REPEATS = {"cartpole-swingup": 8, "cartpole-swingup_sparse": 8}
 _REPEATS |= {"finger-spin": 2, "walker-stand": 2, "walker-walk": 2, "walker-run": 2}

@@ -12,6 +12,8 @@ from numpy.random import Generator
 from .backgrounds import load_bank
 from .flags import EnvArgs, require, stream_seed
 
+_LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the bank if there is one. Convert yours."
+
 
 class Noise:
     """No noise. A subclass says how clean observations are corrupted."""
@@ -56,7 +58,9 @@ class ProjectedNoise(GaussianNoise):
 
 
 def _overlay(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """Replace the pixels whose blue exceeds red and green: sky, floor and blue joint markers. (..., 3, H, W) uint8."""
+    """Replace the pixels whose blue exceeds red and green: sky, floor and blue joint markers."""
+    require(frames.dtype == np.uint8 and frames.shape[-3:-2] == (3,), _LAYOUT)
+    require(frames.shape[-2:] == background.shape[-2:], _LAYOUT)
     red, green, blue = np.split(frames, 3, axis=-3)
     return np.where((blue > red) & (blue > green), background, frames)
 
@@ -80,6 +84,7 @@ class Background(Noise):
         self.bank, self.picture, self.files, self.fixed = bank, picture, files, picture is not None
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
+        require(clean.shape[-2:] == self.bank.shape[-2:], _LAYOUT)
         stacks = clean.reshape(len(clean), -1, *self.bank.shape[1:])
         index = rng.integers(len(self.bank), size=(len(stacks), 1)) + np.arange(1 if self.fixed else stacks.shape[1])
         return _overlay(stacks, self.bank[index % len(self.bank)]).reshape(clean.shape)

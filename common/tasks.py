@@ -124,7 +124,7 @@ class _SmoothCartpole(_DMCTask):
     """The reward takes two thirds of this task's step, so it is worked out for all of an action's repeats at once."""
 
     def _read(self) -> Any:
-        return self._data.qpos[0], self._data.qvel[1], self._data.xmat[2, 8]
+        return self._data.qpos[0], self._data.qvel[1], self._data.xmat[2, 8]  # cart position, pole spin, pole cosine
 
     def _reward(self, readings: list) -> float:
         tolerance, (position, spin, cosine) = sys.modules["dm_control.utils.rewards"].tolerance, np.transpose(readings)

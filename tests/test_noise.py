@@ -15,6 +15,7 @@ from common import (
     GaussianBackground,
     GaussianNoise,
     NoisyObservation,
+    RunError,
     denoising_factor,
     make_envs,
     make_noise,
@@ -79,6 +80,14 @@ def test_positives_start_anywhere_and_move_as_the_agent_sees_them(picture, strid
     shown = Background(NUMBERED, picture)(np.tile(BLUE, (900, 3, 1, 1, 1)), RNG(0))[:, :, 0, 0, 0].astype(int)
     assert set(shown[:, 0]) == set(range(50))
     np.testing.assert_array_equal(np.diff(shown) % 50, stride)
+
+
+@pytest.mark.parametrize("noise", [GaussianBackground(), Background(np.zeros((2, 3, 6, 6), np.uint8))])
+@pytest.mark.parametrize("frames", [np.zeros((2, 6, 6, 3), np.uint8), np.zeros((2, 3, 6, 6), np.float32)])
+def test_channels_last_and_float_frames_are_refused(noise, frames):
+    for corrupt in (lambda: noise(frames, RNG(0)), lambda: noise.episode(RNG(0))(frames[0])):
+        with pytest.raises(RunError, match=r"uint8 frames of shape \(3, H, W\)"):
+            corrupt()
 
 
 def state_df(encoder):

@@ -141,6 +141,8 @@ def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
         train("simsr", tmp_path / "misfit", "--noise-dim 5 --load", source)
     with pytest.raises(RunError, match="a run of simsr, not dbc"):
         parse("dbc", "--load", source)
+    with pytest.raises(RunError, match="--alpha has no effect with --load"):
+        parse("simsr", "--alpha 0.5 --load", source)
     assert not (tmp_path / "misfit").exists()
 
 
@@ -154,10 +156,12 @@ def test_a_loaded_run_outlives_its_source_and_derives_what_follows_from_its_task
     assert checkpoint(train("dbc", tmp_path / "run", "--load", f"{source}/"))["step"] == 160
 
 
-def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path):
+def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path, capsys):
     path = train("sac", tmp_path, "--keep-replay --total-timesteps 40") / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "H100"}))
+    assert "warning" not in capsys.readouterr().err
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "H100", "script_sha256": "before an edit"}))
     train("sac", tmp_path), train("sac", tmp_path)
+    assert capsys.readouterr().err.count("began with another script_sha256, device") == 2
     config = json.loads(path.read_text())
     assert (config["device"], [(leg["step"], leg["device"]) for leg in config["resumed"]]) == ("H100", [(40, "cpu")])
 
