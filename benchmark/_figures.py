@@ -14,6 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 matplotlib.rcParams |= {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+_DASHES = ["-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (9, 2)), (0, (1, 3)), (0, (3, 4))]
 TITLES = {
     "return": "return",
     "df": "DF",
@@ -29,27 +30,27 @@ def _styles(figure: Figure, table: pd.DataFrame) -> dict[str, dict[str, Any]]:
     """Each agent's line style. Adds their legend."""
     styles: dict[str, dict[str, Any]] = {}
     for method, agents in table.groupby("method", sort=False).agent.unique().items():
-        for agent, dashes in zip(agents, itertools.cycle(["-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1))])):
+        for agent, dashes in zip(agents, itertools.cycle(_DASHES)):
             styles[agent] = {"color": colour(str(method)), "linestyle": dashes}
-    columns = max(1, int(figure.get_figwidth() / (0.7 + 0.08 * max(map(len, styles)))))
+    columns = max(1, int(figure.get_figwidth() / (0.85 + 0.08 * max(map(len, styles)))))
     handles = [Line2D([], [], **style) for style in styles.values()]
-    figure.legend(handles, list(styles), loc="outside lower center", ncols=columns, frameon=False)
+    figure.legend(handles, list(styles), loc="outside lower center", ncols=columns, frameon=False, handlelength=3)
     figure.set_figheight(figure.get_figheight() + 0.25 * math.ceil(len(styles) / columns))
     return styles
 
 
 def curves(runs: pd.DataFrame, cells: pd.DataFrame) -> Figure:
-    """Return and DF against steps for each task of one setting, with intervals over seeds."""
-    measures = [name for name in ("return", "df") if runs[name].notna().any()]
+    """Each measure against steps for each task of one setting, with intervals over seeds."""
+    measures = [name for name in TITLES if name != "gap" and runs[name].notna().any()]
     panels = list(itertools.product(cells.env_id.unique(), measures))
-    columns = min(len(panels), 6 if len(panels) > 8 else 4)
+    columns = min(len(panels), len(measures) * max(1, (6 if len(panels) > 8 else 4) // len(measures)))
     rows = math.ceil(len(panels) / columns)
     figure = Figure((max(8, 3.1 * columns), 3.2 if rows == 1 else 2.3 * rows), layout="constrained")
     styles = _styles(figure, cells)
     for index, (task, measure) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1, title=task, xlabel="step", ylabel=TITLES[measure])
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        for agent, seeds in runs[runs.env_id == task].groupby("agent").curve:
+        for agent, seeds in runs[(runs.env_id == task) & runs[measure].notna()].groupby("agent").curve:
             steps = sorted(set.intersection(*(set(curve["step"]) for curve in seeds)))
             values = np.array([np.interp(steps, curve["step"], curve[measure]) for curve in seeds])
             mean = values.mean(axis=0)
@@ -62,7 +63,7 @@ def curves(runs: pd.DataFrame, cells: pd.DataFrame) -> Figure:
 
 def lines(results: dict[str, pd.DataFrame], x: str) -> Figure:
     """A panel per measure: each agent's mean against the noise's level or dimension."""
-    figure = Figure((9, 3.4), layout="constrained")
+    figure = Figure((max(9, 4 * len(results)), 3.4), layout="constrained")
     styles = _styles(figure, pd.concat(results.values()))
     for axes, (measure, table) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         for index, (agent, points) in enumerate(table.sort_values(x).groupby("agent")):

@@ -38,7 +38,7 @@ def half_width(std: Any, count: Any) -> Any:
 @functools.cache
 def _defaults(method: str, env_id: str, obs: str) -> dict[str, Any]:
     module = script(method if method in METHODS else "sac")
-    return asdict(module.Args(env_id=env_id, obs=obs))
+    return {"isolated": False} | asdict(module.Args(env_id=env_id, obs=obs))
 
 
 def _spell(flags: dict[str, Any]) -> str:
@@ -76,7 +76,7 @@ def _read_run(folder: Path) -> dict[str, Any]:
     method, given = str(config["method"]), config["args"]
     defaults = _defaults(method, given["env_id"], given["obs"])
     args = defaults | {"exp_name": method} | given
-    if defaults.get("reward_range"):  # on DMC its default follows the action repeat
+    if args.get("reward_range") and EnvArgs(args["env_id"]).is_dmc:  # there, its default is the action repeat
         defaults = defaults | {"reward_range": args["action_repeat"]}
     run = {name: args[name] for name in ("env_id", "obs", "noise", "noise_std", "noise_dim", "seed")}
     run |= {"method": method, "name": str(args["exp_name"]), "steps": int(args["total_timesteps"])}
@@ -149,7 +149,8 @@ def read_runs(root: Path) -> pd.DataFrame:
 def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """A row per cell: each measure's mean and interval over seeds, and the paper's return if the setting is its own."""
     groups = runs[runs.status == "finished"].astype(dict.fromkeys(MEASURES, float)).groupby(CELL, sort=False)
-    cells = groups[_FACTS].first().assign(seeds=groups.size(), scripts=groups.script.nunique())
+    scripts = groups.script.agg(lambda hashes: len(set(" ".join(hashes).split())))  # a resumed run may have several
+    cells = groups[_FACTS].first().assign(seeds=groups.size(), scripts=scripts)
     for name in MEASURES:
         cells[name], cells[f"{name}_ci95"] = groups[name].mean(), half_width(groups[name].std(), groups[name].count())
     keys, paper = ["obs", "setting", "env_id", "method"], read_paper()

@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-import zlib
 from pathlib import Path
 from types import ModuleType
 
@@ -20,4 +19,5 @@ def script(method: str) -> ModuleType:
 
 
 def colour(method: str) -> str:
-    return _COLOURS.get(method) or _SPARE[zlib.crc32(method.encode()) % len(_SPARE)]
+    """An unknown method takes the next spare colour, and keeps it."""
+    return _COLOURS.setdefault(method, _SPARE[(len(_COLOURS) - len(METHODS)) % len(_SPARE)])

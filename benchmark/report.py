@@ -14,6 +14,8 @@ from _results import FULL_LENGTH, MEASURES, difficulty, over_tasks, read_paper, 
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
+_ISOLATED = " An isolated run's return and DF are those of its SAC agent; the isolated DF is its second encoder's."
+
 
 def _text(value: object) -> str:
     """A name, as Markdown that shows it literally."""
@@ -60,6 +62,7 @@ class _Report:
             caption = f"On {_text(shared[0])}, with 95% intervals over seeds."
         if dropped := sorted(set(cells.env_id) - set(shared)):
             caption += f" Left out, as some entry lacks them: {_text(', '.join(dropped))}."
+        caption += _ISOLATED * ("df_isolated" in measures)
         self.picture(_figures.lines(results, x) if x else _figures.bars(results), caption)
 
     def noise_views(self, cells: pd.DataFrame) -> None:
@@ -71,7 +74,7 @@ class _Report:
             for (noise, value, extra), group in scaled.groupby(["noise", fixed, "extra"]):
                 varied = group[group.groupby("agent")[x].transform("nunique") > 1]
                 held = f", {symbol}={value:g}" * (group.obs.iloc[0] == "state")
-                self.view(f"Noise {name}: {noise}{held} {extra}", varied, ["return", "df"], x)
+                self.view(f"Noise {name}: {noise}{held} {extra}", varied, ["return", "df", "df_isolated"], x)
         if cells.obs.iloc[0] == "pixels" and cells.setting.nunique() > 1:
             self.view("Backgrounds", cells[~cells.isolated.astype(bool)], ["return", "df"])
         self.view("ID and OOD", cells.dropna(subset=["gap"]), ["return_ood", "df_ood", "gap"])
@@ -89,20 +92,25 @@ class _Report:
                 self.view(f"DF of isolated and co-trained encoders: {setting}", pairs[wanted], ["df"])
 
     def task_view(self, cells: pd.DataFrame) -> None:
-        plain = cells[cells["flags"] == ""]
-        table, settings = difficulty(cells := cells if plain.empty else plain)
-        if len(table) > 1:
-            self.parts.append("### Task difficulty and sensitivity to noise")
-            caption = f"Over the settings in which every method ran every task: {_text('; '.join(settings))}."
-            self.picture(_figures.tasks(cells[cells.setting.isin(settings)], table), caption)
-            header = ["task", "mean return", "best method", "worst method", "easiest − hardest setting"]
-            self.table(
-                header, ([_text(task), *(f"{x:.1f}".replace("nan", "") for x in row)] for task, row in table.iterrows())
-            )
+        """Each method counts once, at its defaults. One that never ran at them is represented by its variants."""
+        plain = cells["flags"] == ""
+        cells = cells[(plain | ~cells.method.isin(cells.method[plain])) & ~cells.isolated.astype(bool)]
+        if cells.env_id.nunique() < 2:
+            return
+        self.parts.append("### Task difficulty and sensitivity to noise")
+        (table, settings), agents = difficulty(cells), _text(", ".join(cells.agent.unique()))
+        if not settings:
+            self.parts.append(f"In no setting did all of {agents} finish every task. Narrow them with --only.")
+            return
+        caption = f"For {agents}, over the settings in which all ran every task: {_text('; '.join(settings))}."
+        self.picture(_figures.tasks(cells[cells.setting.isin(settings)], table), caption)
+        rows = ([_text(task), *(f"{x:.1f}".replace("nan", "") for x in row)] for task, row in table.iterrows())
+        self.table(["task", "mean return", "best method", "worst method", "easiest − hardest setting"], rows)
 
     def setting(self, name: str, cells: pd.DataFrame, runs: pd.DataFrame) -> None:
         self.parts.append(f"### Per task: {_text(name)}")
-        self.picture(_figures.curves(runs, cells), "Means over seeds, with 95% intervals.")
+        caption = "Means over seeds, with 95% intervals." + _ISOLATED * bool(cells.isolated.any())
+        self.picture(_figures.curves(runs, cells), caption)
         shown = [measure for measure in [*MEASURES, "paper"] if cells[measure].notna().any()]
         rows = (
             [

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import asdict
 
+import _figures
 import _results
 import pandas as pd
 import pytest
@@ -141,6 +142,37 @@ def test_difficulty_uses_only_settings_that_everyone_ran(tmp_path):
         fake_run(tmp_path, score, case)
     table, settings = _results.difficulty(_results.summarise(_results.read_runs(tmp_path)))
     assert len(settings) == 2 and list(table.iloc[0]) == pytest.approx([150, 220, 80, 100])
+
+
+def test_curves_show_the_isolated_encoder_and_tell_all_agents_apart(tmp_path):
+    for variant in ("", "--target-trick", "--metric-loss huber"):
+        for norm in ("", "--layer-norm"):
+            fake_run(tmp_path, 500, f"rdbc {variant} {norm}", total=10_000)
+    for method in ("mine", "simsr2"):
+        fake_run(tmp_path, 500, "simsr --isolated", total=10_000, method=method)
+    runs = _results.read_runs(tmp_path)
+    assert "mine --isolated" in list(runs.agent)
+    panels = {axes.get_ylabel(): axes.lines for axes in _figures.curves(runs, _results.summarise(runs)).axes}
+    assert [line.get_ydata()[-1] for line in panels["isolated DF"]] == [0.25, 0.25]
+    assert len({(line.get_color(), str(line._unscaled_dash_pattern)) for line in panels["return"]}) == 8
+
+
+def test_a_copy_of_rap_is_one_method_on_every_task(tmp_path):
+    for task in ("cartpole-swingup", "walker-walk"):  # their reward ranges differ
+        fake_run(tmp_path, 400, f"sac --env-id {task}", total=10_000)
+        last = fake_run(tmp_path, 500, f"rap --env-id {task}", total=10_000, method="mine")
+    text, summary = write(tmp_path)
+    assert summary.agent.nunique() == 2 and "| walker-walk | 450.0 | 500.0 | 400.0 |" in text
+    shutil.rmtree(last)
+    assert "In no setting did all of sac, mine" in write(tmp_path)[0]
+
+
+def test_a_run_that_two_versions_of_a_script_made_is_marked(tmp_path):
+    path = fake_run(tmp_path, 1, total=10_000) / "config.json"
+    for later, marked in ("a", False), ("b", True):
+        legs = {"script_sha256": "a", "resumed": [{"script_sha256": later}]}
+        path.write_text(json.dumps(json.loads(path.read_text()) | legs))
+        assert ("| 1† |" in write(tmp_path)[0]) == marked
 
 
 def test_the_papers_own_views(tmp_path):
