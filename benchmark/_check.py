@@ -1,33 +1,59 @@
 """Let the scripts refuse a sweep's flags before it starts.
 
-Standard input has each command's word count and then its words, NUL-separated. The arguments are the tasks.
+Standard input has each command's word count and then its words, NUL-separated. The first argument says where the runs
+will go (here, cluster or nowhere), and so what can be checked. The others are the tasks.
 """
 
+import functools
 import itertools
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from _shared import script
 
-from common import EnvArgs, Noise, RunError, make_envs, require
+from common import EnvArgs, Noise, RunError, make_envs, make_noise, require
+from common.backgrounds import _require_disjoint
 
 
-def _check(path: str, *flags: str) -> None:
-    module = script(Path(path).stem.removesuffix("_continuous"))
-    if hasattr(module, "check_args"):  # a user's script may be built differently
-        args = module.parse_args(list(flags))
-        module.check_args(replace(args, device="cpu", cuda_graph=False))  # the runs may be for another machine
-        for folder in filter(None, [args.background_dir, args.eval_background_dir]):
-            require(Path(folder).is_dir(), f"There is no background folder {folder}.")
+def _check_flags(module: Any, flags: list[str], where: str) -> EnvArgs:
+    args = module.parse_args(flags)
+    if where != "here":  # the runs may be for a machine with other devices
+        require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", args.device), "--device takes auto, cpu, cuda or cuda:N.")
+        args = replace(args, device="cpu", cuda_graph=False)
+    module.check_args(args)
+    return args
+
+
+@functools.cache
+def _check_backgrounds(train: str, held_out: str | None) -> None:
+    for stream, folder in {"train": train, "ood": held_out}.items():
+        if folder:
+            make_noise(EnvArgs(noise="video", background_dir=folder, background_frames=2), stream)
+    if held_out:
+        _require_disjoint(train, held_out)
+
+
+def _main(where: str, *env_ids: str) -> None:
+    kinds = {EnvArgs(env_id).is_dmc: env_id for env_id in env_ids}.values()  # flags are valid per kind of task
+    words, trial = iter(sys.stdin.read().split("\0")[:-1]), EnvArgs(num_envs=1)
+    for count in words:
+        path, *flags = itertools.islice(words, int(count))
+        module = script(Path(path).stem.removesuffix("_continuous"))
+        for env_id in kinds if hasattr(module, "check_args") else []:  # a user's script may be built differently
+            args = _check_flags(module, [*flags, "--env-id", env_id], where)
+            if where == "here" and (args.obs == "pixels" or args.capture_video):  # so try the renderer too
+                trial = replace(trial, obs=args.obs, capture_video=args.capture_video)
+            if args.background_dir and where != "nowhere":
+                _check_backgrounds(args.background_dir, args.eval_background_dir)
+    for env_id in sorted(env_ids, key=lambda name: "escape" not in name):  # the task that renders goes first
+        make_envs(replace(trial, env_id=env_id), Noise()).close()
 
 
 if __name__ == "__main__":
     try:
-        words = iter(sys.stdin.read().split("\0")[:-1])
-        for count in words:
-            _check(*itertools.islice(words, int(count)))
-        for env_id in sorted(sys.argv[1:], key=lambda name: "escape" not in name):  # the task that renders goes first
-            make_envs(EnvArgs(env_id, num_envs=1), Noise()).close()
+        _main(*sys.argv[1:])
     except RunError as error:
         sys.exit(f"error: {error}")

@@ -2,21 +2,27 @@
 # Runs a list of commands in parallel, and keeps each run's state. Shared by sweep.sh and slurm.sbatch.
 #
 # A command is one quoted line that ends in its run's folder. There, log.txt holds its output, and state.txt one of:
-#   finished FLAGS    running HOST PID SLURM_JOB    failed
+#   finished FLAGS    running HOST PID SLURM_TASK    failed FLAGS
+# When a finished run refuses other flags, its "finished" line stays below the "failed" one.
+
+# Not $SLURM_JOB_ID: for an array's last task, Slurm takes that to mean the whole array.
+slurm_task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+slurm_task=${slurm_task:-$SLURM_JOB_ID}
 
 # Sets $folder, $signature (the flags) and $state: finished, running, failed or missing.
 inspect_run() {
-  local detail host pid job
+  local detail earlier host pid job
   eval "set -- $1"
   folder=${!#} state=missing
   printf -v signature '%q,' "${@:3:$#-4}"
   [[ -f $folder/state.txt ]] || return 0
-  read -r state detail <"$folder/state.txt" || state=missing
+  { read -r state detail || state=missing; read -r earlier || true; } <"$folder/state.txt"
+  [[ $earlier != "finished $signature" ]] || state=finished detail=$signature
   if [[ $state == finished ]]; then # under other flags, the script decides whether to go on or to refuse
     [[ $detail == "$signature" && -f $folder/eval.csv ]] || state=missing
   elif [[ $state == running ]]; then # unless it was killed
     read -r host pid job <<<"$detail"
-    if [[ $job && $job != "$SLURM_JOB_ID" ]]; then
+    if [[ $job && $job != "$slurm_task" ]]; then
       [[ $(squeue --noheader --states=RUNNING --jobs="$job" 2>/dev/null) ]] || state=missing
     else
       [[ $host == "$HOSTNAME" && $(ps -ww -p "$pid" -o command=) == *_continuous.py* ]] || state=missing
@@ -26,7 +32,7 @@ inspect_run() {
 
 # run_line LIST SLOTS GPUS NUMBER: one run, in the first free slot. Slots are dealt out to the GPUs in turn.
 run_line() {
-  local line slots=$2 slot=0 gpus gpu pid status=0
+  local line slots=$2 slot=0 gpus gpu pid earlier config status=0
   line=$(sed -n "$4p" "$1")
   [[ $line ]] || return 0
   inspect_run "$line"
@@ -44,17 +50,19 @@ run_line() {
     [[ ! $gpu =~ ^[0-9]+$ ]] || export MUJOCO_EGL_DEVICE_ID=$gpu
   fi
   mkdir -p "$folder"
+  earlier=$(grep -s ^finished "$folder/state.txt") config=$(cat "$folder/config.json" 2>/dev/null)
   eval "set -- $line"
   OMP_NUM_THREADS=${OMP_NUM_THREADS:-1} "$@" >>"$folder/log.txt" 2>&1 &
   pid=$!
-  echo "running $HOSTNAME $pid $SLURM_JOB_ID" >"$folder/state.txt"
+  echo "running $HOSTNAME $pid $slurm_task" >"$folder/state.txt"
   wait "$pid" || status=$?
   case $status in
     0) state=finished ;;
     130 | 143) state=missing ;; # interrupted
     *) state=failed ;;
   esac
-  printf '%s %s\n' "$state" "$signature" >"$folder/state.txt"
+  [[ $state == failed && $config == "$(cat "$folder/config.json" 2>/dev/null)" ]] || earlier=
+  printf '%s %s\n%s\n' "$state" "$signature" "$earlier" >"$folder/state.txt"
   printf '%s %s\n' "$state" "$folder"
   rm "$slots/$slot"
 }

@@ -8,7 +8,7 @@ here=$1 list=$2 first_task=$3 runs=$4
 source "$here/_runs.sh"
 
 # Slurm requeues a preempted job, but not one that runs out of time. USR1 announces that.
-trap 'scontrol requeue "$SLURM_JOB_ID"; stop_runs' USR1
+trap 'scontrol requeue "$slurm_task"; stop_runs' USR1
 
 first=$(((first_task + SLURM_ARRAY_TASK_ID) * runs + 1))
 last=$((first + runs - 1))

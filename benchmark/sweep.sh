@@ -21,7 +21,7 @@ STUDY is a file like those in benchmark/studies, or one of: $(cd "$here/studies"
   --jobs N                   runs at once (default: one per GPU, else one per core; under Slurm, no limit)
   --out DIR                  where runs go (default: runs/STUDY)
   --dry-run                  print one command per run
-  --status                   count done, running, failed and missing runs
+  --status                   count done, running (or queued), failed and missing runs
   --slurm                    submit job arrays
   --sbatch OPTION            with --slurm, pass one option to sbatch; may be repeated
   --runs-per-gpu N           with --slurm, runs that share one array task (default: 1)
@@ -84,6 +84,7 @@ read_options() {
       --runs-per-gpu) per_task=${values[0]} ;;
       --dry-run | --status) mode=${option#--} ;;
       --slurm) slurm=1 ;;
+      -h | --help) usage && exit ;;
       --) flags+=("$@") && break ;;
       *) die "unknown option $option. Flags for the scripts go after --; see sweep.sh --help." ;;
     esac
@@ -114,6 +115,7 @@ check_options() {
     case ${value%%=*} in
       --seed | --env[-_]id | --run[-_]dir | --noise | --noise[-_]std | --noise[-_]dim | *background[-_]dir)
         die "$value differs from run to run. Before --, use --seeds, --envs, --out, --noises or --background-dir." ;;
+      -h | --help) die "for a script's flags, run it alone: python algos/sac_continuous.py --help" ;;
     esac
   done
   [[ ${jobs:-1}-${per_task:-1} =~ ^[1-9][0-9]*-[1-9][0-9]*$ ]] || die "--jobs and --runs-per-gpu take 1 or more."
@@ -144,11 +146,26 @@ list_commands() {
   done | awk '!seen[$0]++'
 }
 
+# Every command, after a 1 if a task in Slurm's queue holds its folder, and else a 0.
+mark_queued() {
+  : >"$work/queue"
+  if [[ -f $out/slurm/tasks ]] && command -v squeue >/dev/null; then
+    squeue --noheader --array --user="$UID" --format=%i | awk '
+      FILENAME != "-" && ($1 in queued) { sub(/^[^ ]* /, ""); print }
+      FILENAME == "-" { queued[$1] }' - "$out/slurm/tasks" >"$work/queue"
+  fi
+  awk '{ folder = $0; sub(/.* --run-dir /, "", folder) }
+    FILENAME == "-" { queued[folder]; next }
+    { print (folder in queued), $0 }' - "$work/all" <"$work/queue"
+}
+
 # Print the counts and the failed runs' logs, and leave the commands still to run in $work/todo.
 survey() {
-  local line finished=0 running=0 failed=0 missing=0
-  while IFS= read -r line; do
+  local queued line finished=0 running=0 failed=0 missing=0
+  mark_queued >"$work/marked"
+  while read -r queued line; do
     inspect_run "$line"
+    [[ $queued == 0 || $state == finished ]] || state=running
     case $state in
       finished) finished=$((finished + 1)) && continue ;;
       running) running=$((running + 1)) && continue ;;
@@ -156,7 +173,7 @@ survey() {
       missing) missing=$((missing + 1)) ;;
     esac
     printf '%s\n' "$line" >&3
-  done <"$work/all" 3>"$work/todo"
+  done <"$work/marked" 3>"$work/todo"
   echo "$finished done, $running running, $failed failed, $missing missing"
 }
 
@@ -175,8 +192,12 @@ submit() {
     job=$(sbatch --parsable --array="0-$last$limit" --cpus-per-task="$per_task" --job-name="$study" "${after[@]}" \
       --output="${out//\%/%%}/slurm/%A_%a.txt" "${sbatch_options[@]}" \
       "$here/slurm.sbatch" "$here" "$list" "$first" "$per_task")
-    echo "submitted job array ${job%%;*}, with $((last + 1)) tasks"
-    [[ ! $limit ]] || after=(--dependency="afterany:${job%%;*}")
+    job=${job%%;*}
+    awk -v job="$job" -v first="$first" -v last="$last" -v runs="$per_task" \
+      '{ task = int((NR - 1) / runs) - first } 0 <= task && task <= last { print job "_" task, $0 }' \
+      "$list" >>"$out/slurm/tasks"
+    echo "submitted job array $job, with $((last + 1)) tasks"
+    [[ ! $limit ]] || after=(--dependency="afterany:$job")
   done
 }
 
@@ -193,11 +214,12 @@ out=$(absolute "${out%/}") per_task=${per_task:-1}
 list_commands >"$work/all"
 if [[ $mode == status ]]; then survey && exit; fi
 
-# Let the scripts check every task, and every setting on one task.
+# Let the scripts check every task and setting, without going through the whole grid.
 every_env=("${envs[@]}")
+if [[ $mode == dry-run ]]; then where=nowhere; elif [[ $slurm ]]; then where=cluster; else where=here; fi
 seeds=("${seeds[0]}") envs=("${envs[0]}")
 list_commands | while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
-  "$python" "$here/_check.py" "${every_env[@]}" >&2 || exit 2
+  "$python" "$here/_check.py" "$where" "${every_env[@]}" >&2 || exit 2
 if [[ $mode == dry-run ]]; then cat "$work/all" && exit; fi
 
 survey | tail -n 1

@@ -25,6 +25,8 @@ def scaled_down(line):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh"):
         return re.sub(r"(sweep\.sh \S+)", r"\1 --dry-run", line) + " >/dev/null"
+    if "exact_metric.py" in line or "kill_trial.py" in line:
+        return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
     if "speed.py" in line:
         return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {SMALL} --action-repeat 10"
     return line
@@ -37,7 +39,7 @@ def test_commands(page, tmp_path, backgrounds):
         shutil.copytree(ROOT / name, tmp_path / name)
     shutil.copytree(backgrounds, tmp_path / "backgrounds")
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
-    for line in "".join(blocks(page, "bash")).splitlines():
+    for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
         if shlex.split(line)[0] not in ("make", "source"):  # those are what runs this test
             result = run(["bash", "-c", scaled_down(line)], cwd=tmp_path, env=environment)
             assert result.returncode == 0, f"{line}\n{result.stderr}"

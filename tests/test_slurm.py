@@ -70,6 +70,8 @@ def test_arrays_are_split_limited_and_shared(slurm, tmp_path):
     said = sweep(slurm, out, 80, *seeds, "--slurm", "--runs-per-gpu", 2, "--jobs", 2, "--sbatch", "--comment=my own")
     assert [line.rpartition("with ")[2] for line in said.splitlines()[1:]] == ["2 tasks", "1 tasks"]
     assert set(slurm("squeue", "--noheader", "--format=%k").splitlines()) == {"my own"}
+    again = sweep(slurm, out, 80, *seeds, "--slurm")
+    assert "0 failed, 0 missing" in again and "submitted" not in again  # queued runs are not queued twice
 
     def drained():
         assert len(slurm("squeue", "--noheader", "--states=RUNNING").splitlines()) <= 1
@@ -82,12 +84,14 @@ def test_arrays_are_split_limited_and_shared(slurm, tmp_path):
 
 @pytest.mark.parametrize("interrupt", [["scontrol", "requeue"], ["scancel", "--batch", "--signal=USR1"]])
 def test_a_preempted_or_timed_out_run_goes_on_from_its_checkpoint(interrupt, slurm, tmp_path):
-    sweep(slurm, tmp_path / "out", 3000, "--seeds", 1, "--slurm")
-    wait_for(lambda: len(list(tmp_path.rglob("replay-*"))) > 1)
-    assert "1 running" in sweep(slurm, tmp_path / "out", 3000, "--seeds", 1, "--status")
-    slurm(*interrupt, slurm("squeue", "--noheader", "--format=%A").strip())
+    out = tmp_path / "out"
+    array = sweep(slurm, out, 3000, "--seeds", 1, 2, "--slurm").split("array ")[1].split(",")[0]
+    wait_for(lambda: len(list(out.rglob("seed-2/replay-*"))) > 1)
+    assert "2 running" in sweep(slurm, out, 3000, "--seeds", 1, 2, "--status")
+    slurm(*interrupt, f"{array}_1")  # the last task, whose job id is also the whole array's
     wait_for(lambda: not slurm("squeue", "--noheader"), 400)
-    folder = next(tmp_path.rglob("seed-1"))
+    sibling, folder = sorted(out.rglob("seed-?"))
+    assert (sibling / "log.txt").read_text().count("sac on") == 1
     starts = [line for line in (folder / "log.txt").read_text().splitlines() if line.startswith("sac on")]
     assert len(starts) == 2 and "steps 0 to" not in starts[1] and "steps 3,000 to" not in starts[1]
-    assert_same_run(folder, train("sac", tmp_path / "unbroken", "--noise-std 4 --total-timesteps 3000"))
+    assert_same_run(folder, train("sac", tmp_path / "unbroken", "--seed 2 --noise-std 4 --total-timesteps 3000"))

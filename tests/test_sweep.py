@@ -14,7 +14,7 @@ from helpers import ROOT, TINY, assert_same_run, run, train, wait_for
 BASH = os.environ.get("SWEEP_BASH", "bash")
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
 GRID = ["--algos", "sac", "--noises", "gaussian:4"]
-# A user's eighth script, which records how it was started. Seed 13 fails.
+# A user's eighth script, which records how it was started. Seed 13 fails, and so does --refuse.
 MINE = """
 import os, pathlib, sys, time
 if __name__ == "__main__":
@@ -24,7 +24,7 @@ if __name__ == "__main__":
     (folder / "eval.csv").touch()
     while len(list(folder.parent.glob("*/calls"))) < int(os.environ.get("TOGETHER", 0)):
         time.sleep(0.05)
-    sys.exit(folder.name == "seed-13")
+    sys.exit(folder.name == "seed-13" or "--refuse" in sys.argv)
 """
 
 
@@ -74,11 +74,17 @@ def test_narrowing_keeps_variants_and_backgrounds_go_to_clips_only(tmp_path):
         ("quick -- --seed 3", "--seeds"),
         ("quick -- --basic", "--basic"),
         ("quick -- --gamma 7", "--gamma"),
+        ("quick -- --help", "run it alone"),
+        ("quick --slurm -- --device cudaa", "--device"),
+        ("quick -- --device cuda", "--device cuda is not available"),
+        ("quick --algos dbc --envs cartpole-swingup Pendulum-v1", "--reward-range"),
         ("pixels", "--background-dir"),
+        ("pixels --algos sac --background-dir .", "no readable clip"),
+        ("pixels --algos sac --noises none", "--obs pixels needs OpenGL"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(words, message, tmp_path):
-    result = sweep(*words.split(), cwd=tmp_path)
+    result = sweep(*words.split(), cwd=tmp_path, env={"MUJOCO_GL": "broken"} if "OpenGL" in message else None)
     assert (result.returncode, result.stdout) == (2, "") and message in result.stderr and not list(tmp_path.iterdir())
 
 
@@ -95,6 +101,13 @@ def test_text_stays_text_failures_are_listed_and_finished_runs_are_skipped(clone
     assert {path.name for path in tmp_path.iterdir()} == {clone.name, out.name, "my study.sh"}
     status = sweep(words[0], "--status", "--seeds", "1", "2", "3", "13", *words[1:], root=clone, cwd=tmp_path)
     assert status.stdout.endswith("2 done, 0 running, 1 failed, 1 missing\n")
+
+
+def test_a_rerun_with_mistaken_flags_leaves_a_run_finished(clone, tmp_path):
+    words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", "1"]
+    sweep(*words, root=clone, cwd=tmp_path, check=True)
+    assert "0 done, 0 running, 1 failed" in sweep(*words, "--", "--refuse", root=clone, cwd=tmp_path).stdout
+    assert sweep(*words, "--status", root=clone, cwd=tmp_path).stdout == "1 done, 0 running, 0 failed, 0 missing\n"
 
 
 def test_runs_spread_over_gpus_and_render_where_they_train(clone, tmp_path):

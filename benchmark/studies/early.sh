@@ -1,5 +1,5 @@
-# The runs in benchmark/results: the first 50,000 steps of every method.
-algos=("${all_methods[@]}")
+# The runs in benchmark/results: the first 50,000 steps of every method, and of two isolated ones.
+algos=("${all_methods[@]}" "mico --isolated" "simsr --isolated")
 envs=(cartpole-swingup)
 noises=(gaussian:4)
 seeds=(1 2 3)
