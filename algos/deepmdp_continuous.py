@@ -593,7 +593,7 @@ class Run:
             stale.unlink()
 
     def write_evaluations(self) -> None:
-        header, rows = [row.keys() for row in self.evaluations[:1]], [row.values() for row in self.evaluations]
+        header, rows = [[*row] for row in self.evaluations[:1]], [[*row.values()] for row in self.evaluations]
         text = "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in [*header, *rows])
         write_atomically(self.folder / "eval.csv", text.encode())
 
