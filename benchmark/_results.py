@@ -61,6 +61,8 @@ def _read_evaluations(path: Path) -> dict[str, np.ndarray]:
     names = [name.strip().lower() for name in header]
     if not {"step", "return", "df"} <= set(names) or any(len(row) != len(names) for row in rows):
         raise ValueError("eval.csv needs step, return and df in its first line, and as many cells in every line")
+    if any(re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+", row[names.index("step")].strip()) for row in rows):
+        raise ValueError("eval.csv has thousands separators in its steps. Save it without them")
     try:
         wanted = {name: names.index(name) for name in ("step", *MEASURES) if name in names}
         columns = {name: np.array([float(row[i].strip() or "nan") for row in rows]) for name, i in wanted.items()}

@@ -112,6 +112,11 @@ def test_a_csv_that_a_spreadsheet_saved_gives_the_same_score(style, tmp_path):
     assert list(_results.read_runs(tmp_path)["return"]) == [pytest.approx(123.5)]
 
 
+def test_steps_with_thousands_separators_are_not_read_as_fractions(tmp_path):
+    (fake_run(tmp_path, 1, total=10_000) / "eval.csv").write_text("step;return;df\n0;1,5;0\n10.000;2,5;0,5\n")
+    assert "thousands separators" in _results.read_runs(tmp_path).status[0]
+
+
 def test_names_stay_text(tmp_path):
     fake_run(tmp_path, 1, total=10_000, exp_name="=a|*b*\n<i>$\\x$")
     text, summary = write(tmp_path)
