@@ -39,7 +39,7 @@ def test_the_metric_scripts_share_everything_but_the_method(method):
     assert not (lines := difference(shared_lines("simsr"), shared_lines(method), ["simsr", method])), "\n".join(lines)
 
 
-@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 16)])
+@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 17)])
 def test_the_baselines_only_leave_lines_out(method, fuller, lacks):
     lines = difference(shared_lines(fuller), shared_lines(method), [fuller, method])
     added = [line[1:].strip() for line in lines[2:] if line[0] == "+"]
