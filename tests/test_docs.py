@@ -11,7 +11,7 @@ from helpers import ROOT, TINY, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SMALL = f"{TINY} --total-timesteps 40"
-SMALL_PIXELS = "--image-size 16 --action-repeat 200 --background-frames 20 --total-timesteps 10 --learning-starts 10"
+SMALL_PIXELS = "--image-size 16 --action-repeat 200 --total-timesteps 10 --learning-starts 10"
 
 
 def blocks(page, language):
@@ -20,7 +20,8 @@ def blocks(page, language):
 
 def scaled_down(line):
     if "_continuous" in line and line.startswith("python"):
-        return line if "--load" in line else f"{line} {SMALL} {SMALL_PIXELS * ('pixels' in line)}"
+        small = f"{SMALL} {SMALL_PIXELS * ('pixels' in line)} {'--background-frames 20' * ('video' in line)}"
+        return line if "--load" in line else f"{line} {small}"
     if line.startswith("benchmark/sweep.sh quick") and "--algos" not in line:
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh"):
