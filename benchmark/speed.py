@@ -87,7 +87,8 @@ def _time_methods(options: _Options, flags: list[str], device: torch.device) -> 
     flops = {}
     first = script(options.algos[0])
     args = first.parse_args(flags)
-    noise, sizes = make_noise(args), (1000, 10_000) if args.obs == "pixels" else (100_000, 1_000_000)
+    full = min(args.buffer_size, 10_000) if args.obs == "pixels" else args.buffer_size
+    noise, sizes = make_noise(args), (max(full // 10, args.num_envs), max(full, args.num_envs))
     with closing(make_envs(args, noise)) as envs:
         small, large = (_filled_replay(first, envs, size, device) for size in sizes)
     for method in options.algos:

@@ -29,7 +29,8 @@ def scaled_down(line):
     if "exact_metric.py" in line or "kill_trial.py" in line:
         return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
     if "speed.py" in line:
-        return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {SMALL} --action-repeat 10"
+        small = f"{SMALL} --action-repeat 10 --buffer-size 200"
+        return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {small}"
     return line
 
 
