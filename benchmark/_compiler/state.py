@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 _ABSENT = object()
+_FOREIGN = ("typing", "logging", __package__)  # their objects hold nothing that an update computes with
 _HOOKS = {name for name in vars(torch.nn.Module()) if "hook" in name or name.endswith("_set")}
 _OPAQUE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)  # compared by their pickles
 
@@ -65,7 +66,7 @@ class State:
         elif isinstance(value, type):
             if value.__module__ == self._script:
                 self._visit_container(value.__name__, vars(value))
-        elif hasattr(value, "__dict__") and type(value).__module__ not in ("typing", "logging"):
+        elif hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] not in _FOREIGN:
             self._visit_container(name, vars(value))
 
     def _visit_container(self, name: str, container: Any) -> None:
