@@ -10,32 +10,31 @@ distance from itself; the norms in U hold that part, and the angle θ the rest. 
 Castro et al. (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/mico_continuous.py --noise-std 4
+
+In order: the flags, the method, networks, replay, the update and the training loop. What follows those does not affect
+learning: the CUDA graph, checks, checkpoints, `load_agent` and `main`.
 """
 
-import contextlib
 import copy
+import functools
 import hashlib
-import io
 import json
 import math
 import os
 import re
 import shlex
 import sys
-import threading
 import time
-import zipfile
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import filelock
 import numpy as np
 import psutil
 import torch
 import torch.nn.functional as F
-import tyro
 from gymnasium.vector import VectorEnv
 from torch import Tensor, nn
 from torch.optim import Adam
@@ -43,7 +42,10 @@ from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds common/ in a clone that is not installed
-from common import AUTO, EnvArgs, Evaluator, RunError, make_envs, make_noise, require, stream_seed
+from common import (
+    AUTO, EnvArgs, Evaluator, RunError, files, learn_filter, load_tensors, make_envs, make_noise, parsing, require,
+    save_tensors, stream_seed, write_atomically,
+)  # fmt: skip
 
 METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a new method
 
@@ -82,15 +84,24 @@ class Args(EnvArgs):
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     cuda_graph: bool = False  # capture the update as a CUDA graph
     threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
+    obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on state; not in the paper
+    filter_steps: int = 20_000  # steps of uniform actions that fit it, on top of --total-timesteps
 
     def __post_init__(self) -> None:
         super().__post_init__()
         pixels = self.obs == "pixels"
-        defaults = {"layer_norm": pixels, "hidden_dim": 1024 if pixels else 256, "threads": CORES if pixels else 1}
-        vars(self).update({name: value for name, value in defaults.items() if getattr(self, name) is AUTO})
+        if self.layer_norm is AUTO:
+            self.layer_norm = pixels
+        if self.hidden_dim is AUTO:
+            self.hidden_dim = 1024 if pixels else 256
+        if self.threads is AUTO:
+            self.threads = CORES if pixels else 1
 
 
 # ---------------------------------------------------- The method ----------------------------------------------------
+# To paste this section elsewhere, bring torch, F, nn, Tensor, Adam, functools and any Args with the fields that it
+# reads. End your encoder with `normalisation`, and keep averaging its target. A batch needs obs, action, reward and
+# next_obs. Step `optimizer` on the weighted sum of `losses`.
 
 
 def distance(z: Tensor, z_other: Tensor, beta: float) -> Tensor:
@@ -102,9 +113,10 @@ def distance(z: Tensor, z_other: Tensor, beta: float) -> Tensor:
 
 def metric_loss(z: Tensor, z_other: Tensor, next_z: Tensor, reward: Tensor, partner: Tensor, args: Args) -> Tensor:
     """Regress latent distances onto the one-step target (Eq. 4). Row i is paired with row partner[i]."""
+    reward = reward.reshape(len(z))  # (B,), even from a buffer that keeps (B, 1)
     with torch.no_grad():
         target = args.c_r * (reward - reward[partner]).abs() + args.c_t * distance(next_z, next_z[partner], args.beta)
-    regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss
+    regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss  # Fig. 4 compares the two
     return regress(distance(z, z_other[partner], args.beta), target)
 
 
@@ -118,17 +130,29 @@ class Representation(nn.Module):
 
     def __init__(self, encoder: nn.Module, target: nn.Module, action_dim: int, args: Args, device: torch.device):
         super().__init__()
-        self.args, self.encoder, self.target_encoder = args, encoder, target
-        self.optimizer = Adam(encoder.parameters(), args.learning_rate, fused=True)
-        self.rng = torch.Generator(device)
+        self.args = args
+        self.encoder = encoder
+        self.target_encoder = target
+        self.rng = torch.Generator(device).manual_seed(hash((torch.initial_seed(), args.seed)))  # follows either
+
+    @functools.cached_property
+    def optimizer(self) -> Adam:
+        """Built on first use, so that a head which you add to this class trains too."""
+        frozen = set(self.target_encoder.parameters()) - set(self.encoder.parameters())
+        trained = [each for each in self.parameters() if each.requires_grad and each not in frozen]
+        return Adam(trained, self.args.learning_rate, fused=True)
 
     def losses(self, batch: "Batch") -> dict[str, tuple[float, Tensor]]:
-        """The one loss, with its weight."""
-        z = self.encoder(batch.obs)
-        partner = torch.randperm(len(z), generator=self.rng, device=z.device)
-        z_other = self.target_encoder(batch.obs) if self.args.target_trick else z
+        """J's one term, with its weight."""
+        z = self.encoder(batch.obs)  # (B, latent)
+        partner = torch.randperm(len(z), generator=self.rng, device=z.device)  # (B,)
+        z_other = self.maybe_target_trick(batch, z)  # φ̄(x)
         next_z = self.target_encoder(batch.next_obs)
         return {"metric": (self.args.metric_coef, metric_loss(z, z_other, next_z, batch.reward, partner, self.args))}
+
+    def maybe_target_trick(self, batch: "Batch", z: Tensor) -> Tensor:
+        """The ablation of Fig. 4, which in MICo is on by default. Without it, the partner's latent is φ's own."""
+        return self.target_encoder(batch.obs) if self.args.target_trick else z
 
 
 # ----------------------------------------------------- Networks -----------------------------------------------------
@@ -166,11 +190,15 @@ class Encoder(nn.Module):
             self.body = nn.Sequential(*mlp(obs_shape[-1], 256, latent_dim, nn.LeakyReLU), *norm)
             self.head = nn.Sequential()
         self.apply(initialise)
+        self.register_buffer("centre", None)  # with --obs-filter, x becomes (x - centre) @ filter
+        self.register_buffer("filter", None)
 
     def features(self, obs: Tensor) -> Tensor:
-        obs = obs.flatten(1, 2)  # stacked frames become channels
+        obs = obs.flatten(1, -3 if self.pixels else -1)  # (B, 3 * stack, H, W) or (B, D)
         if self.pixels:
             obs = obs.contiguous(memory_format=torch.channels_last) / 255  # the faster layout for convolutions
+        elif self.filter is not None:  # in float64: it cancels large numbers, which a GPU's TF32 would not
+            obs = ((obs - self.centre) @ self.filter).to(obs.dtype)  # type: ignore[operator]
         return self.body(obs)
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -185,7 +213,7 @@ class Actor(nn.Module):
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         """A reparameterised tanh-Gaussian action, and its log-probability."""
-        mean, log_std = self.net(features).chunk(2, dim=-1)
+        mean, log_std = self.net(features).chunk(2, dim=-1)  # each (B, A)
         log_std = 6 * log_std.tanh() - 4  # in [-10, 2]
         noise = torch.randn(mean.shape, device=mean.device)
         action = (mean + log_std.exp() * noise).tanh()
@@ -204,7 +232,7 @@ class Critics(nn.Module):
 
     def forward(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([z, action], dim=-1)
-        return self.q1(inputs).squeeze(-1), self.q2(inputs).squeeze(-1)
+        return self.q1(inputs).squeeze(-1), self.q2(inputs).squeeze(-1)  # each (B,)
 
 
 # ------------------------------------------------------ Replay ------------------------------------------------------
@@ -227,28 +255,33 @@ class Replay:
 
     def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
         obs: Any = envs.single_observation_space
-        self.stack, self.capacity, self.output_device = obs.shape[0], capacity, device
+        self.stack = obs.shape[0]
+        self.capacity = capacity
+        self.output_device = device
         first_frames = capacity // envs.metadata.get("episode_steps", 1)  # with no fixed length, assume the worst
         self.size = capacity + first_frames + 2 * envs.num_envs * (self.stack + 2)  # and the oldest stacks' frames
         example = {"frame": torch.as_tensor(obs.low[0]), "back": torch.tensor(0), "reward": torch.tensor(0.0)}
         example |= {"action": torch.as_tensor(envs.single_action_space.sample()), "terminated": torch.tensor(False)}
-        needed, free = self.size * sum(value.nbytes for value in example.values()), psutil.virtual_memory().available
+        needed = self.size * sum(value.nbytes for value in example.values())
+        too_large = f"--buffer-size: {capacity:,} transitions need {needed / 1e9:.1f} GB of memory. Give a smaller one."
         if device.type != "cuda" or needed > torch.cuda.mem_get_info(device)[0] - 4e9:  # leave room for the update
             device = torch.device("cpu")
-            sizes = f"{needed / 1e9:.1f} GB of memory, and {free / 1e9:.1f} GB is free"
-            require(needed < free, f"--buffer-size: {capacity:,} transitions need {sizes}. Give a smaller one.")
-        self.rows = {name: row.new_empty(self.size, *row.shape, device=device) for name, row in example.items()}
-        self.ends = torch.empty(capacity, dtype=torch.long, device=device)  # a ring of the rows that end a transition
+            require(needed < psutil.virtual_memory().available, too_large)
+        try:
+            self.rows = {name: row.new_empty(self.size, *row.shape, device=device) for name, row in example.items()}
+            self.ends = torch.empty(capacity, dtype=torch.long, device=device)  # a ring of rows that end a transition
+        except RuntimeError as error:  # as under ulimit -v
+            raise RunError(too_large) from error
         self.row_count = self.transition_count = 0  # ever written
         self.newest = np.zeros(envs.num_envs, np.int64)  # each environment's latest row
 
     def append(self, rows: dict[str, Tensor]) -> None:
-        index, device = (self.row_count + torch.arange(len(rows["back"]))) % self.size, self.ends.device
+        device = self.ends.device
+        index = (self.row_count + torch.arange(len(rows["back"]))) % self.size
         ends = index[rows["back"] > 0][-self.capacity :]
         self.ends[(self.transition_count + torch.arange(len(ends), device=device)) % self.capacity] = ends.to(device)
-        index = index.to(device)
         for name, values in rows.items():
-            self.rows[name][index] = values.to(self.rows[name])
+            self.rows[name][index.to(device)] = values.to(self.rows[name])
         self.row_count += len(index)
         self.transition_count += len(ends)
 
@@ -260,7 +293,8 @@ class Replay:
 
     def add(self, action: np.ndarray, reward: np.ndarray, terminated: np.ndarray, next_obs: np.ndarray) -> None:
         """Record one step of every environment."""
-        previous, self.newest = self.newest, self.row_count + np.arange(len(self.newest))
+        previous = self.newest
+        self.newest = self.row_count + np.arange(len(previous))
         rows = {"frame": next_obs[:, -1], "back": self.newest - previous}
         rows |= {"action": action, "reward": reward, "terminated": terminated}
         self.append({name: torch.as_tensor(values) for name, values in rows.items()})
@@ -293,10 +327,12 @@ def descend(optimizer: Adam, loss: Tensor) -> None:
 class Agent(nn.Module):
     def __init__(self, obs_shape: tuple[int, ...], action_dim: int, args: Args, device: torch.device):
         super().__init__()
-        self.args, self.device = args, device
+        self.args = args
+        self.device = device
         latent_dim, lr, norm = args.latent_dim, args.learning_rate, normalisation(args)
         if args.isolated:  # the agent is plain SAC, and those three settings go to the second encoder
-            latent_dim, lr, norm = 50, 1e-3, [nn.LayerNorm(50)] if args.obs == "pixels" else []
+            latent_dim, lr = 50, 1e-3
+            norm = [nn.LayerNorm(50)] if args.obs == "pixels" else []
         self.encoder = Encoder(obs_shape, latent_dim, norm).to(device)
         self.actor = Actor(self.encoder.head, latent_dim, action_dim, args.hidden_dim).to(device)
         self.critics = Critics(latent_dim, action_dim, args.hidden_dim).to(device)
@@ -316,9 +352,17 @@ class Agent(nn.Module):
         if args.isolated:
             encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args)).to(device)
             target_encoder = self.target_of(encoder, args.encoder_tau)
-        self.representation = Representation(encoder, target_encoder, action_dim, args, device)
+        self.representation = Representation(encoder, target_encoder, action_dim, args, device).to(device)
         self.optimizers["representation"] = self.representation.optimizer
         self.generators.append(self.representation.rng)
+        if args.obs_filter != "none":
+            self.set_filter(np.zeros(obs_shape[-1]), np.eye(obs_shape[-1]))  # until it is fitted or loaded
+
+    def set_filter(self, centre: np.ndarray, matrix: np.ndarray) -> None:
+        for encoder in self.modules():
+            if isinstance(encoder, Encoder):  # targets too
+                encoder.centre = torch.tensor(centre, dtype=torch.float64, device=self.device)
+                encoder.filter = torch.tensor(matrix, dtype=torch.float64, device=self.device)
 
     def target_of(self, network: nn.Module, tau: float) -> nn.Module:
         """A frozen copy, which update_targets moves towards the network."""
@@ -338,12 +382,14 @@ class Agent(nn.Module):
         with torch.no_grad():
             next_action, log_prob = self.actor(self.encoder.features(batch.next_obs))
             next_q = torch.minimum(*self.target_critics(self.target_encoder(batch.next_obs), next_action))
-            target = batch.reward + self.args.gamma * ~batch.terminated * (next_q - self.log_alpha.exp() * log_prob)
+            next_value = next_q - self.log_alpha.exp() * log_prob  # (B,)
+            target = batch.reward.flatten() + self.args.gamma * ~batch.terminated.flatten() * next_value
         z = self.encoder(batch.obs)
         q1, q2 = self.critics(z, batch.action)
         loss = F.mse_loss(q1, target) + F.mse_loss(q2, target)
         descend(self.optimizers["critic"], loss)
-        self.last_z, self.last_grads["critic"] = z.detach(), [p.grad for p in self.encoder.parameters()]
+        self.last_z = z.detach()
+        self.last_grads["critic"] = [p.grad for p in self.encoder.parameters()]
         return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
@@ -370,8 +416,8 @@ class Agent(nn.Module):
             torch._foreach_lerp_(target, online, tau)
 
     @torch.no_grad()
-    def act(self, obs: Tensor, explore: bool = False) -> Tensor:
-        features = self.encoder.features(obs.to(self.device))
+    def act(self, obs: Tensor | np.ndarray, explore: bool = False) -> Tensor:  # (B, ...) observations to (B, A)
+        features = self.encoder.features(torch.as_tensor(obs).to(self.device).to(self.log_alpha.dtype))
         return (self.actor(features)[0] if explore else self.actor.mean_action(features)).cpu()
 
     @torch.no_grad()
@@ -386,11 +432,83 @@ class Agent(nn.Module):
             generator.manual_seed(stream_seed(self.args.seed, f"generator {index}", step))
 
 
+# ----------------------------------------------------- Training -----------------------------------------------------
+
+
+def updates_due(step: int, args: Args) -> int:
+    """How many updates a run has made after `step` steps."""
+    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))  # 0.29 * 100 < 29
+    return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
+
+
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
+    saved_step = run.step
+    done = np.ones(args.num_envs, bool)
+    returns = np.zeros(args.num_envs)
+    losses: dict[str, Tensor] = {}
+    if not run.evaluations:
+        run.evaluate(evaluator)
+    while run.step < args.total_timesteps:
+        if done.all():  # a boundary: every stream restarts from the seed and the step, so none needs saving
+            agent.reseed(run.step)
+            obs, _ = envs.reset(seed=stream_seed(args.seed, "environments", run.step))
+        elif done.any():
+            obs, _ = envs.reset(options={"reset_mask": done})
+        if done.any():
+            replay.start(obs, done)
+        if run.step < args.learning_starts:
+            action = (2 * torch.rand(envs.action_space.shape or ()) - 1).numpy()  # (envs, A)
+        else:
+            action = agent.act(torch.from_numpy(obs), explore=True).numpy()
+        obs, reward, terminated, truncated, _ = envs.step(action)
+        replay.add(action, reward, terminated, obs)
+        done = terminated | truncated
+        before = run.step
+        run.step += args.num_envs
+
+        for _ in range(updates_due(run.step, args) - updates_due(before, args)):
+            losses = update(replay.sample(args.batch_size))
+        if losses and not torch.stack(list(losses.values())).isfinite().all():
+            names = ", ".join(name for name, loss in losses.items() if not loss.isfinite())
+            raise RunError(f"A loss is not finite at step {run.step}: {names}. Lower --learning-rate or the noise.")
+
+        run.bar.update(args.num_envs)
+        returns += reward
+        if done.any():
+            run.log({"charts/episodic_return": returns[done].mean()})
+            returns[done] = 0
+        if losses and run.step // 1000 > before // 1000:
+            run.log({f"losses/{name}": loss for name, loss in losses.items()})
+            run.log(agent.diagnostics() | {"charts/SPS": run.speed()})
+        if run.step // args.eval_frequency > before // args.eval_frequency:
+            run.evaluate(evaluator)
+        due = run.step // args.checkpoint_frequency > saved_step // args.checkpoint_frequency
+        if due and run.step < args.total_timesteps and (done.all() or not args.is_dmc):
+            run.checkpoint(evaluator, with_replay=True)
+            saved_step = run.step
+    if run.evaluations[-1]["step"] < run.step:
+        run.evaluate(evaluator)
+    run.checkpoint(evaluator, with_replay=args.keep_replay or run.step == run.first_step)  # a rerun deletes nothing
+
+
+# ------------------------------------- Nothing below this line affects learning -------------------------------------
+
+FORMAT = 1  # of a run's folder
+CORES = torch.get_num_threads()
+MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma")
+MACHINE_FLAGS = {"run_dir", "device", "cuda_graph", "threads", "workers"}  # --load does not inherit these
+FREE_FLAGS = MACHINE_FLAGS | {"total_timesteps", "checkpoint_frequency", "keep_replay", "capture_video"}  # on resume
+
+
 class GraphedUpdate:
     """Agent.update as a CUDA graph. Every call trains once, on its own batch and with fresh random numbers."""
 
     def __init__(self, agent: Agent):
-        self.agent, self.graph, self.stream, self.calls = agent, torch.cuda.CUDAGraph(), torch.cuda.Stream(), 0
+        self.agent = agent
+        self.graph = torch.cuda.CUDAGraph()
+        self.stream = torch.cuda.Stream()
+        self.calls = 0
         for generator in agent.generators:
             self.graph.register_generator_state(generator)
 
@@ -403,8 +521,9 @@ class GraphedUpdate:
             torch.cuda.current_stream().wait_stream(self.stream)
             return losses
         if self.calls == 4:  # capture records the kernels without running them
-            for group in (group for optimizer in self.agent.optimizers.values() for group in optimizer.param_groups):
-                group["capturable"] = True  # fused Adam only checks this, and warns if it is set outside a capture
+            for optimizer in self.agent.optimizers.values():
+                for group in optimizer.param_groups:
+                    group["capturable"] = True  # fused Adam only checks this, and warns if it is set outside a capture
             self.batch = Batch(*(part.clone() for part in batch))
             with torch.cuda.graph(self.graph, stream=self.stream):
                 self.losses = self.agent.update(self.batch)
@@ -414,29 +533,26 @@ class GraphedUpdate:
         return self.losses
 
 
-# ------------------------------------------- Checks, checkpoints and logs -------------------------------------------
-
-FORMAT = 1  # of a run's folder
-CORES = torch.get_num_threads()
-MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma")
-MACHINE_FLAGS = {"run_dir", "device", "cuda_graph", "threads", "workers"}  # --load does not inherit these
-FREE_FLAGS = MACHINE_FLAGS | {"total_timesteps", "checkpoint_frequency", "keep_replay", "capture_video"}  # on resume
-
-
 def check_method(args: Args) -> None:
     require(args.metric_coef, "--metric-coef 0 turns off MICo's only loss. Raise it, or run sac_continuous.py.")
-    args.check(may_be_zero=(*MAY_BE_ZERO, "c_t"))
+    args.check_named(positive=["metric_coef", "c_r", "beta"], non_negative=["c_t"])
     require(args.c_t < 1, f"--c-t is {args.c_t}, so the metric is unbounded. Give less than 1.")
 
 
 def check_args(args: Args) -> torch.device:
     """Refuse bad flags before anything is built, and return the device."""
+    rates = ["learning_rate", "tau", "encoder_tau", "alpha", "alpha_lr", "replay_ratio"]
+    sizes = ["latent_dim", "hidden_dim", "batch_size", "buffer_size", "threads", "filter_steps"]
+    args.check_named([*rates, *sizes, "eval_frequency", "checkpoint_frequency"], non_negative=MAY_BE_ZERO)
     check_method(args)
     for name, value in {"--gamma": args.gamma, "--tau": args.tau, "--encoder-tau": args.encoder_tau}.items():
         require(value <= 1, f"{name} is {value}. Give at most 1.")
     require(args.batch_size <= args.buffer_size, "--buffer-size is below --batch-size. Give a larger buffer.")
     too_short = 0 < args.total_timesteps < args.learning_starts
     require(not too_short, "--total-timesteps ends before --learning-starts. Raise the first or lower the second.")
+    require(args.obs == "state" or args.obs_filter == "none", "--obs-filter is for state. Leave it out on pixels.")
+    if args.obs_filter == "none":
+        args.refuse(["filter_steps"], "without --obs-filter")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
     require(args.device in choices, f"--device {args.device} is not available here. Give one of {', '.join(choices)}.")
@@ -445,52 +561,30 @@ def check_args(args: Args) -> torch.device:
     return device
 
 
-def parse_args(argv: list[str]) -> Args:
-    """Typed flags override those of a --load run, and the rest take defaults that may depend on both."""
-    parsed = vars(tyro.cli(Args, args=argv, default=Args(), description=__doc__))
-    typed = {re.sub(r"^--(no[-_])?|=.*", "", word).replace("-", "_") for word in argv if word.startswith("--")}
-    flags = {name: value for name, value in parsed.items() if name in typed}  # tyro has filled in the others too
-    if parsed["load"] is None:
-        return Args(**flags)
-    own = Path(parsed["run_dir"] or parsed["load"])  # a loaded run that has started no longer needs its source
-    loaded = read_config(own if (own / "config.json").exists() else Path(parsed["load"]))["args"]
-    loaded = {name: value for name, value in loaded.items() if name in parsed}
-    merged = Args(**loaded | flags)
-    require(merged.alpha == loaded["alpha"], "--alpha has no effect with --load, which brings its own. Leave it out.")
+def inherited_flags(typed: dict[str, Any]) -> dict[str, Any]:
+    """The flags that a --load run brings."""
+    if not typed.get("load"):
+        return {}
+    own = Path(typed.get("run_dir") or typed["load"])  # a loaded run that has started no longer needs its source
+    loaded = parsing.from_json(Args, read_config(own if (own / "config.json").exists() else Path(typed["load"])))
+    merged = replace(loaded, **typed)
+    fixed = {"alpha", "obs_filter", "filter_steps"} & parsing.changes(loaded, merged).keys()
+    require(not fixed, f"--{min(fixed, default='').replace('_', '-')} has no effect with --load. Leave it out.")
     dropped = MACHINE_FLAGS | merged.unused().keys()
-    if (merged.env_id, merged.action_repeat) != (loaded["env_id"], loaded["action_repeat"]):
+    if (merged.env_id, merged.action_repeat) != (loaded.env_id, loaded.action_repeat):
         dropped |= {"action_repeat", "reward_range"}  # these followed from the loaded task
-    return Args(**{name: value for name, value in loaded.items() if name not in dropped} | flags)
+    return {name: value for name, value in parsing.flags_of(loaded).items() if name not in dropped}
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """After a crash or a full disk, `path` holds either all of its old content or all of the new."""
-    with (temporary := path.with_name("writing.tmp")).open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    temporary.replace(path)
-
-
-def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    torch.save(content, buffer := io.BytesIO())
-    write_atomically(path, buffer.getvalue())
-
-
-def load_tensors(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:  # torch.load does not verify checksums
-            require(archive.testzip() is None, "wrong checksum")
-        return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
-        raise RunError(f"{path} is missing or damaged. Restore it, or start again with a new --run-dir.") from error
+def parse_args(argv: list[str]) -> Args:
+    return parsing.parse(Args, argv, __doc__, inherited_flags)
 
 
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / "config.json").read_bytes())
-        written, method, _ = int(config["format"]), config["method"], config["args"].items()
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        written, method = int(config["format"]), config["method"]
+    except (OSError, ValueError, LookupError, TypeError) as error:
         raise RunError(f"{folder} has no readable config.json. Check --load or --run-dir, or restore it.") from error
     require(written <= FORMAT, f"{folder} was written by a newer release. Upgrade this one.")
     require(method == METHOD, f"{folder} holds a run of {method}, not {METHOD}. Use its script, or another folder.")
@@ -498,32 +592,32 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 class Run:
-    """A run's folder: its lock, config.json, checkpoint, eval.csv and TensorBoard events."""
+    """A run's folder: its lock, config.json, checkpoint, eval.csv and TensorBoard events. `facts` go in the config."""
 
-    def __init__(self, args: Args, agent: Agent, replay: Replay, backgrounds: list, cleanup: contextlib.ExitStack):
-        self.args, self.agent, self.replay, self.step = args, agent, replay, 0
+    def __init__(self, args: Args, agent: Agent, replay: Replay, backgrounds: list, cleanup: ExitStack, **facts: Any):
+        self.args, self.agent, self.replay = args, agent, replay
+        self.step = 0
         self.evaluations: list[dict[str, Any]] = []
         self.pieces: list[tuple[int, int]] = []  # the ranges of replay rows that are on disk
         name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
         self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + os.urandom(3).hex()))
+        config: dict = {"format": FORMAT, "method": METHOD, "args": parsing.to_json(args), "backgrounds": backgrounds}
         if args.load is not None and not self.started():
-            self.load_weights(Path(args.load), "--load")
+            step = self.load_weights(Path(args.load), "--load")["step"]
+            config["loaded"] = read_config(Path(args.load)) | {"step": step}
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            cleanup.enter_context(filelock.FileLock(self.folder / "run.lock", timeout=0))
-        except filelock.Timeout as error:
-            raise RunError(f"--run-dir {self.folder} is in use by another process. Stop it, or wait.") from error
-        origin = {
+        self._lease = files.lock_folder(self.folder, cleanup)
+        origin = facts | {
             "script_sha256": hashlib.sha256(Path(__file__).read_bytes()).hexdigest(),
             "versions": {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")},
             "device": torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu",
         }
-        config: dict = {"format": FORMAT, "method": METHOD, "args": asdict(args), **origin, "backgrounds": backgrounds}
+        config |= origin
         if self.started() or (self.folder / "config.json").exists():
             config = self.same_run(config)
         if self.started():
             self.resume()
-        if changed := [key for key in origin if origin[key] != config.get(key)]:
+        if changed := [key for key in origin if origin[key] != config.get(key, origin[key])]:
             print(f"warning: {self.folder} began with another {', '.join(changed)}; see config.json", file=sys.stderr)
             if self.step < args.total_timesteps:
                 config.setdefault("resumed", []).append({"step": self.step, **origin})
@@ -533,20 +627,26 @@ class Run:
         if not self.started():
             self.save()  # before any result, so that results without a checkpoint are never taken for a new run
         self.write_evaluations()
+        self.first_step, self._first_time = self.step, time.monotonic()
+        bar = tqdm(total=args.total_timesteps, initial=self.step, unit="step", smoothing=0, delay=1, disable=None)
+        self.bar = cleanup.enter_context(bar)
 
     def started(self) -> bool:
         return (self.folder / "checkpoint.pt").exists() or (self.folder / "eval.csv").exists()
 
     def same_run(self, config: dict[str, Any]) -> dict[str, Any]:
         """Refuse a folder that holds another run. Returns its config, with the flags that may change brought in."""
-        saved, flags, where = read_config(self.folder), config["args"], f"--run-dir {self.folder}"
-        before = asdict(Args(**{name: value for name, value in saved["args"].items() if name in flags}))
-        changed = [name for name in flags if name not in FREE_FLAGS and flags[name] != before[name]]
-        differences = ", ".join(f"--{name.replace('_', '-')} was {before[name]}, not {flags[name]}" for name in changed)
-        require(not changed, f"{where} holds another run: {differences}. Match it, or choose a new folder.")
-        same_bank = saved.get("backgrounds") == config["backgrounds"]
-        require(same_bank, f"The backgrounds of {where} have changed. Restore the clips that its config.json lists.")
-        return saved | {"args": flags}
+        saved = read_config(self.folder)
+        before = parsing.from_json(Args, saved, known=self.args)
+        differences = ", ".join(
+            f"--{name.replace('_', '-')} was {getattr(before, name)}, not {value}"
+            for name, value in parsing.changes(before, self.args).items()
+            if name not in {*FREE_FLAGS, "background_dir", "eval_background_dir"}  # a bank is known by its content
+        )
+        require(not differences, f"{self.folder} holds another run: {differences}. Match it, or give a new --run-dir.")
+        old, new = ([bank["sha256"] for bank in each.get("backgrounds", [])] for each in (saved, config))
+        require(old == new, f"The backgrounds of {self.folder} have changed. Give the clips in its config.json.")
+        return saved | {"args": config["args"]}
 
     def load_weights(self, folder: Path, flag: str) -> dict[str, Any]:
         checkpoint = load_tensors(folder / "checkpoint.pt")
@@ -559,124 +659,83 @@ class Run:
         return checkpoint
 
     def resume(self) -> None:
-        checkpoint, where = self.load_weights(self.folder, "--run-dir"), f"--run-dir {self.folder}"
+        checkpoint = self.load_weights(self.folder, "--run-dir")
         self.step, self.evaluations, self.pieces = checkpoint["step"], checkpoint["evaluations"], checkpoint["pieces"]
         left = self.args.total_timesteps - self.step
-        require(left >= 0, f"{where} is past --total-timesteps, at {self.step}. Raise it, or evaluate with --load.")
+        require(left >= 0, f"{self.folder} is past --total-timesteps, at {self.step}. Raise it, or use --load.")
         extensible = self.pieces or not self.step or not left
-        require(extensible, f"{where} finished without --keep-replay. Start a new run from its weights with --load.")
+        require(extensible, f"{self.folder} finished without --keep-replay. Start anew from its weights with --load.")
         for name, optimizer in self.agent.optimizers.items():  # the state, but not the settings of another device
             optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint["optimizers"][name]})
-        for start, _ in self.pieces if left else []:
-            self.replay.row_count = start
-            self.replay.append(load_tensors(self.folder / f"replay-{start}.pt"))
+        if left:
+            for start, _ in self.pieces:
+                self.replay.row_count = start
+                self.replay.append(load_tensors(self.folder / f"replay-{start}.pt"))
+
+    def checkpoint(self, evaluator: Evaluator, with_replay: bool) -> None:
+        if self.args.capture_video:
+            evaluator.record(self.agent.act, self.folder / f"video-{self.step}.mp4", self.step)
+        self.save(with_replay)
 
     def save(self, with_replay: bool = True) -> None:
         """Write the new replay rows, then the checkpoint that names them, and only then delete what is stale."""
         finite = all(parameter.isfinite().all() for parameter in self.agent.parameters())
         require(finite, f"The weights are not finite at step {self.step}. Lower --learning-rate or the noise.")
         self.writer.flush()
-        count, oldest = self.replay.row_count, self.replay.row_count - self.replay.size
+        oldest = self.replay.row_count - self.replay.size
         self.pieces = [(start, end) for start, end in self.pieces if end > oldest and with_replay]
-        first = max(oldest, self.pieces[-1][1] if self.pieces else 0)
-        for start in range(first, count, 10_000) if with_replay else []:  # small pieces need little memory
-            self.pieces.append((start, min(start + 10_000, count)))
-            index = torch.arange(*self.pieces[-1]) % self.replay.size
-            save_tensors(self.folder / f"replay-{start}.pt", {k: v[index].cpu() for k, v in self.replay.rows.items()})
+        if with_replay:
+            first = max(oldest, self.pieces[-1][1] if self.pieces else 0)
+            for start in range(first, self.replay.row_count, 10_000):  # small pieces need little memory
+                self.pieces.append((start, min(start + 10_000, self.replay.row_count)))
+                index = torch.arange(*self.pieces[-1]) % self.replay.size
+                rows = {name: values[index].cpu() for name, values in self.replay.rows.items()}
+                save_tensors(self.folder / f"replay-{start}.pt", rows)
         checkpoint = {"step": self.step, "evaluations": self.evaluations, "pieces": self.pieces}
         checkpoint["optimizers"] = {name: each.state_dict()["state"] for name, each in self.agent.optimizers.items()}
         save_tensors(self.folder / "checkpoint.pt", checkpoint | {"agent": self.agent.state_dict()})
         for stale in set(self.folder.glob("replay-*.pt")) - {self.folder / f"replay-{a}.pt" for a, _ in self.pieces}:
             stale.unlink()
 
+    def evaluate(self, evaluator: Evaluator) -> None:
+        agent = self.agent
+        encoders = {name: lambda obs, net=net: net(obs.to(agent.device)) for name, net in agent.encoders.items()}
+        row = evaluator(agent.act, encoders, self.step, raw=True)
+        self.evaluations.append({"step": self.step, **row})
+        self.log({f"eval/{name}": value for name, value in row.items()})
+        self.write_evaluations()
+        summary = f"return {row['return']:.0f}" + ("" if row["df"] is None else f", DF {row['df']:.2f}")
+        self.bar.set_postfix_str(summary)
+        if self.bar.disable:  # in a log file
+            left = f", {tqdm.format_interval((self.bar.total - self.step) / self.speed())} left" if self.speed() else ""
+            print(f"step {self.step:,} of {self.bar.total:,}: {summary}{left}", flush=True)
+
     def write_evaluations(self) -> None:
-        header, rows = [[*row] for row in self.evaluations[:1]], [[*row.values()] for row in self.evaluations]
-        text = "".join(",".join("" if cell is None else str(cell) for cell in row) + "\n" for row in [*header, *rows])
-        write_atomically(self.folder / "eval.csv", text.encode())
+        files.write_csv(self.folder / "eval.csv", self.evaluations)
 
     def log(self, scalars: dict[str, Any]) -> None:
+        """Also stops a run that lost its folder while it was suspended, before it writes there again."""
+        require(not self._lease.compromise, f"Another process took {self._lease.lock_file}. Let that one finish.")
         for name, value in scalars.items():
             if value is not None:
                 self.writer.add_scalar(name, value, self.step)
 
-
-# ----------------------------------------------------- Training -----------------------------------------------------
-
-
-def updates_due(step: int, args: Args) -> int:
-    """How many updates a run has made after `step` steps."""
-    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))  # 0.29 * 100 < 29
-    return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
+    def speed(self) -> float:
+        return (self.step - self.first_step) / (time.monotonic() - self._first_time)
 
 
-def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: Run) -> None:
-    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
-    first_step, saved_step, started, total = run.step, run.step, time.monotonic(), args.total_timesteps
-    bar = tqdm(total=total, initial=run.step, unit="step", smoothing=0, dynamic_ncols=True, disable=None)
-
-    def speed() -> float:
-        return (run.step - first_step) / (time.monotonic() - started)
-
-    def evaluate() -> None:
-        encoders = {name: lambda obs, net=net: net(obs.to(agent.device)) for name, net in agent.encoders.items()}
-        row = evaluator(agent.act, encoders, run.step)
-        run.evaluations.append({"step": run.step, **row})
-        run.write_evaluations()
-        run.log({f"eval/{name}": value for name, value in row.items()})
-        summary = f"return {row['return']:.0f}" + ("" if row["df"] is None else f", DF {row['df']:.2f}")
-        bar.set_postfix_str(summary)
-        if bar.disable:  # in a log file
-            left = f", {tqdm.format_interval((total - run.step) / speed())} left" if speed() else ""
-            print(f"step {run.step:,} of {total:,}: {summary}{left}", flush=True)
-
-    def checkpoint(with_replay: bool) -> None:
-        if args.capture_video:
-            evaluator.record(agent.act, run.folder / f"video-{run.step}.mp4", run.step)
-        run.save(with_replay)
-
-    with bar:
-        if not run.evaluations:
-            evaluate()
-        done, returns, losses = np.ones(args.num_envs, bool), np.zeros(args.num_envs), dict[str, Tensor]()
-        while run.step < total:
-            if done.all():  # a boundary: every stream restarts from the seed and the step, so none needs saving
-                agent.reseed(run.step)
-                obs, _ = envs.reset(seed=stream_seed(args.seed, "environments", run.step))
-            elif done.any():
-                obs, _ = envs.reset(options={"reset_mask": done})
-            if done.any():
-                replay.start(obs, done)
-            if run.step < args.learning_starts:
-                action = (2 * torch.rand(envs.action_space.shape or ()) - 1).numpy()
-            else:
-                action = agent.act(torch.from_numpy(obs), explore=True).numpy()
-            obs, reward, terminated, truncated, _ = envs.step(action)
-            replay.add(action, reward, terminated, obs)
-            done, before, run.step = terminated | truncated, run.step, run.step + args.num_envs
-
-            for _ in range(updates_due(run.step, args) - updates_due(before, args)):
-                losses = update(replay.sample(args.batch_size))
-            if losses and not torch.stack(list(losses.values())).isfinite().all():
-                names = ", ".join(name for name, loss in losses.items() if not loss.isfinite())
-                raise RunError(f"A loss is not finite at step {run.step}: {names}. Lower --learning-rate or the noise.")
-
-            bar.update(args.num_envs)
-            returns += reward
-            if done.any():
-                run.log({"charts/episodic_return": returns[done].mean()})
-                returns[done] = 0
-            if losses and run.step // 1000 > before // 1000:
-                run.log({f"losses/{name}": loss for name, loss in losses.items()})
-                run.log(agent.diagnostics() | {"charts/SPS": speed()})
-            if run.step // args.eval_frequency > before // args.eval_frequency:
-                evaluate()
-            due = run.step // args.checkpoint_frequency > saved_step // args.checkpoint_frequency
-            if due and run.step < total and (done.all() or not args.is_dmc):
-                checkpoint(with_replay=True)
-                saved_step = run.step
-        if run.evaluations[-1]["step"] < total:
-            evaluate()
-        checkpoint(with_replay=args.keep_replay or first_step == total)  # running a finished run again deletes nothing
+def load_agent(folder: str | Path, device: str = "cpu") -> Agent:
+    """A run's trained agent. It needs no environment and no backgrounds."""
+    args = parsing.from_json(Args, read_config(Path(folder)))
+    weights = load_tensors(Path(folder, "checkpoint.pt"))["agent"]
+    first_layer = next(each for name, each in weights.items() if name.startswith("encoder.body") and each.ndim > 1)
+    last_layer = [each for name, each in weights.items() if name.startswith("actor.")][-1]  # a mean and a σ per action
+    pixels = args.frame_stack, 3, args.image_size, args.image_size
+    obs_shape = pixels if args.obs == "pixels" else (1, first_layer.shape[1])
+    with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
+        agent = Agent(obs_shape, len(last_layer) // 2, args, torch.device(device))
+    agent.load_state_dict(weights)
+    return agent
 
 
 def set_up_torch(args: Args, device: torch.device) -> None:
@@ -691,27 +750,32 @@ def main(args: Args) -> Path:
     """Train, resume or evaluate, and return the run's folder."""
     device = check_args(args)
     set_up_torch(args, device)
-    with contextlib.ExitStack() as cleanup:
+    with ExitStack() as cleanup:
         noise = make_noise(args)
-        envs = cleanup.enter_context(contextlib.closing(make_envs(args, noise)))
+        envs = cleanup.enter_context(closing(make_envs(args, noise)))
         period = args.num_envs * envs.metadata.get("episode_steps", 1)  # on DMC, a run ends with its episodes
         args = replace(args, total_timesteps=math.ceil(args.total_timesteps / period) * period)
         replay = Replay(envs, min(args.buffer_size, args.total_timesteps), device)
-        evaluator = cleanup.enter_context(contextlib.closing(Evaluator(args, noise)))
+        evaluator = cleanup.enter_context(closing(Evaluator(args, noise)))
         torch.manual_seed(stream_seed(args.seed, "weights"))
         agent = Agent(envs.single_observation_space.shape or (), replay.rows["action"].shape[1], args, device)
-        run = Run(args, agent, replay, evaluator.backgrounds, cleanup)
+        has_weights = args.load or (args.run_dir and Path(args.run_dir, "checkpoint.pt").exists())
+        if args.obs_filter != "none" and not has_weights:
+            agent.set_filter(*learn_filter(args, noise, args.obs_filter, args.filter_steps))
+        facts = {"renderer": envs.metadata.get("renderer", "none"), "replay_device": replay.ends.device.type}
+        run = Run(args, agent, replay, evaluator.backgrounds, cleanup, **facts, clips=evaluator.folders)
         print(f"{METHOD} on {args.env_id}, {device}: steps {run.step:,} to {args.total_timesteps:,}", flush=True)
         if __name__ == "__main__":
             command = [*sys.orig_argv, *([] if args.run_dir else ["--run-dir", str(run.folder)])]
             print(f"To resume: {shlex.join(command)}", flush=True)
+        print(f"Replay is on {facts['replay_device']}. OpenGL renderer: {facts['renderer']}", flush=True)
         train(args, envs, evaluator, agent, replay, run)
     print(f"Finished. The results are in {run.folder / 'eval.csv'}")
     return run.folder
 
 
 if __name__ == "__main__":
-    threading.excepthook = lambda _: None  # or a full disk is reported twice: by TensorBoard's thread, then here
+    files.quieten_tensorboard()
     try:
         main(parse_args(sys.argv[1:]))
     except RunError as error:

@@ -1,20 +1,25 @@
 """Read a bank of background frames from any folder of clips and pictures."""
 
-import functools
+import contextlib
 import hashlib
 import itertools
+import json
 import os
 import re
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import av
 import numpy as np
+import pillow_heif
 import torch
 import torch.nn.functional as F
+from PIL import Image, ImageOps
 
-from .flags import RunError, require
+from .flags import EnvArgs, RunError, _warn, require
 
+pillow_heif.register_heif_opener()
+_MOST_PIXELS = 120_000_000  # in one picture
 _VIDEOS = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".gif"}
 _PICTURES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".ppm", ".pgm"}
 _SOURCE = (
@@ -24,60 +29,87 @@ _SOURCE = (
 )
 
 
-@functools.cache  # each OOD environment reads the same folder
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
 def _natural(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts frame2 before frame10."""
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())], name
 
 
-def _clips(folder: str | Path) -> list[list[str]]:
+def _clips(folder: str | Path, with_masks: bool = False) -> list[list[str]]:
     """Each video file is a clip, and so are the pictures of each folder. Hidden and other files are ignored."""
     clips, seen = [], set()
     for root, folders, names in os.walk(folder, followlinks=True):
         seen.add(os.path.realpath(root))
         folders[:] = sorted(f for f in folders if f[0] != "." and os.path.realpath(f"{root}/{f}") not in seen)
+        if "JPEGImages" in folders and not with_masks:  # a DAVIS root, whose annotations are masks
+            folders[:] = [name for name in folders if not name.startswith("Annotations")]
         files = [os.path.join(root, name) for name in sorted(names, key=_natural) if name[0] != "."]
         clips += [[file] for file in files if os.path.splitext(file)[1].lower() in _VIDEOS]
         clips += [[file for file in files if os.path.splitext(file)[1].lower() in _PICTURES]]
     return [clip for clip in clips if clip]
 
 
-def _decode(path: str, limit: int, size: int, gray: bool) -> list[np.ndarray]:
-    """A file's first frames, each (3, size, size) uint8, or none if it is damaged."""
-    frames = []
-    try:
-        # An open file, because FFmpeg would read ':' and '%' in a name as a protocol and a pattern.
-        with open(path, "rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
-            for frame in itertools.islice(container.decode(video=0), limit):
-                upright = np.rot90(frame.to_ndarray(format="rgba"), round(frame.rotation / 90))
-                image = torch.from_numpy(upright.copy()).permute(2, 0, 1)[None].float()
-                image = F.interpolate(image, (size, size), mode="bilinear")[0]
-                rgb = image[:3] * image[3] / 255  # transparent parts are black
-                if gray:
-                    rgb = (0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]).expand_as(rgb)
-                frames.append(rgb.round().byte().numpy())
-    except (av.FFmpegError, OSError, IndexError):  # IndexError: no video stream
-        frames = []
-    if not frames:
-        _warn(f"skipping {path}, which is damaged, empty or unreadable")
-    return frames
+def _read_picture(path: str) -> Iterator[np.ndarray]:
+    """One upright RGBA frame."""
+    with Image.open(path) as image:
+        require(image.width * image.height <= _MOST_PIXELS, f"it has over {_MOST_PIXELS:,} pixels")
+        require(image.mode not in ("F", "I") or image.format == "PPM", "its 32-bit values have no known range")
+        upright = ImageOps.exif_transpose(image)
+    if upright.mode.startswith("I"):  # 16-bit gray, which `convert` would clip
+        upright = Image.fromarray(np.asarray(upright) / 257 + 0.5)
+    yield np.asarray(upright.convert("RGBA"))
+
+
+def _read_clip(path: str, allow_mirrored: bool) -> Iterator[np.ndarray]:
+    """Upright RGBA frames."""
+    # An open file, because FFmpeg would read ':' and '%' in a name as a protocol and a pattern.
+    with open(path, "rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
+        require(container.streams.video, "it has no video")
+        for frame in container.decode(video=0):
+            if not allow_mirrored and (matrix := frame.side_data.get("DISPLAYMATRIX")) is not None:
+                require(np.linalg.det(np.frombuffer(matrix, np.int32).reshape(3, 3)) > 0, "it is stored mirrored")
+            try:
+                yield np.rot90(frame.to_ndarray(format="rgba"), round(frame.rotation / 90))
+            except av.FFmpegError as error:
+                raise RunError("FFmpeg cannot convert its colour space to RGB") from error
+
+
+def _shrink(rgba: np.ndarray, size: int, gray: bool) -> np.ndarray:
+    """(3, size, size) uint8."""
+    image = torch.from_numpy(rgba.copy()).permute(2, 0, 1)[None].float()
+    image = F.interpolate(image, (size, size), mode="bilinear")[0]
+    rgb = image[:3] * image[3] / 255  # transparent parts are black
+    if gray:
+        rgb = (0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2]).expand_as(rgb)
+    return rgb.round().byte().numpy()
 
 
 def load_bank(
     folder: str | Path | None, frames: int, size: int, gray: bool, rng: np.random.Generator, flag: str = "the folder"
 ) -> tuple[np.ndarray, tuple[str, ...]]:
     """Shuffle the folder's clips and take their frames in order. Returns (N, 3, size, size) and the files used."""
+    return _load_bank(folder, frames, size, gray, rng, flag, by_ffmpeg=False)
+
+
+def _load_bank(
+    folder: str | Path | None, frames: int, size: int, gray: bool, rng: np.random.Generator, flag: str, by_ffmpeg: bool
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """`by_ffmpeg` reads every file, pictures too, as commit 7d344be did. Its runs' hashes depend on that."""
     if folder is None or not os.path.isdir(folder):
         raise RunError(f"{flag} must name a folder of clips or pictures, but is {folder or 'not set'}. {_SOURCE}")
-    clips, bank, used = _clips(folder), list[np.ndarray](), []
-    for path in (path for index in rng.permutation(len(clips)) for path in clips[index]):
-        if decoded := _decode(path, frames - len(bank), size, gray):
-            bank += decoded
-            used.append(os.path.relpath(path, folder))
+    clips = _clips(folder, with_masks=by_ffmpeg)
+    bank: list[np.ndarray] = []
+    used = []
+    for path in itertools.chain.from_iterable(clips[index] for index in rng.permutation(len(clips))):
+        is_clip = by_ffmpeg or os.path.splitext(path)[1].lower() in _VIDEOS
+        reader = _read_clip(path, allow_mirrored=by_ffmpeg) if is_clip else _read_picture(path)
+        try:
+            decoded = [_shrink(frame, size, gray) for frame in itertools.islice(reader, frames - len(bank))]
+            require(decoded, "it has no frame")
+        except Exception as error:  # the libraries' errors have no common base
+            _warn(f"skipping {path}: {error}")
+            continue
+        bank += decoded
+        used.append(os.path.relpath(path, folder))
         if len(bank) == frames:
             break
     else:
@@ -86,14 +118,30 @@ def load_bank(
     return np.stack(bank), tuple(used)
 
 
+def _recorded_banks(args: EnvArgs) -> list[str]:
+    """The hashes of the banks of the run that a script resumes or loads, if any."""
+    for folder in filter(None, [getattr(args, "run_dir", None), getattr(args, "load", None)]):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # the script reports a damaged one
+            return [bank["sha256"] for bank in json.loads(Path(folder, "config.json").read_bytes())["backgrounds"]]
+    return []
+
+
+def _sizes(folder: str) -> dict[str, int]:
+    return {path: os.path.getsize(path) for clip in _clips(folder) for path in clip if os.path.isfile(path)}
+
+
+def _fingerprint(folder: str) -> str:
+    """The same for copies of a folder, wherever they lie, without reading their files."""
+    listing = [(os.path.relpath(path, folder), size) for path, size in _sizes(folder).items()]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
+
+
 def _require_disjoint(train: str, held_out: str) -> None:
     """Refuse folders that share a file, as a link or a copy. Only files of equal size are read."""
-    ours, theirs = (
-        {path: os.path.getsize(path) for clip in _clips(folder) for path in clip if os.path.isfile(path)}
-        for folder in (train, held_out)
-    )
-    sizes = set(ours.values()) & set(theirs.values()) - {0}
+    ours = _sizes(train)
+    theirs = _sizes(held_out)
+    sizes = (set(ours.values()) & set(theirs.values())) - {0}
     digests = {hashlib.sha256(Path(path).read_bytes()).digest(): path for path in ours if ours[path] in sizes}
-    for path in (path for path in theirs if theirs[path] in sizes):
-        twin = digests.get(hashlib.sha256(Path(path).read_bytes()).digest())
+    for path, size in theirs.items():
+        twin = size in sizes and digests.get(hashlib.sha256(Path(path).read_bytes()).digest())
         require(not twin, f"--eval-background-dir is not held out: {path} is training's {twin}. Use separate clips.")

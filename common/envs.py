@@ -3,16 +3,18 @@
 import contextlib
 import multiprocessing
 import signal
+import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
+import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from .flags import EnvArgs, RunError
-from .noise import Noise, NoisyObservation
+from .flags import EnvArgs, RunError, _warn, require
+from .noise import Noise, NoisyObservation, _is_blue, _PixelNoise
 from .tasks import _make_task
 
 
@@ -30,36 +32,51 @@ def _serve(pipe: Connection, args: EnvArgs, noises: Sequence[Noise], render: boo
     """A worker's life. It ends when the pipe closes, which the system sees to however the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
-        try:
-            envs = [stack.enter_context(NoisyObservation(_make_task(args, render), noise)) for noise in noises]
-            while True:
-                pipe.send([getattr(envs[i], method)(**kwargs) for i, method, kwargs in pipe.recv()])
-        except RunError as error:
-            pipe.send(error)
-            pipe.recv()  # stay until the parent has read it
+        envs: list[NoisyObservation] = []
+        while True:
+            calls = pipe.recv()
+            try:
+                envs = envs or [stack.enter_context(NoisyObservation(_make_task(args, render), n)) for n in noises]
+                reply: Any = [getattr(envs[i], method)(**kwargs) for i, method, kwargs in calls]
+            except RunError as error:
+                reply = error
+            except Exception as error:
+                traceback.print_exc()
+                reply = RunError(f"In a worker, {args.env_id} raised {error!r}. Its traceback is above.")
+            pipe.send(reply)
 
 
 class _Envs(VectorEnv):
     """Gymnasium's own vector classes add a tenth to a step's time, and take one process per environment."""
 
     def __init__(self, args: EnvArgs, noises: Sequence[Noise], render: bool):
-        workers, context = min(args.workers, len(noises)), multiprocessing.get_context("spawn")  # forks hang in OpenGL
+        workers = min(args.workers, len(noises))
         # With workers, one environment stays here, for its spaces. Environment i is number i // n of worker i % n.
         self._local = [NoisyObservation(_make_task(args, render), noise) for noise in noises[: 1 if workers else None]]
+        first = self._local[0]
+        if isinstance(first.noise, _PixelNoise):
+            nothing = f"{args.env_id} has no blue background for --noise {args.noise} to replace. Give --noise none."
+            require(_is_blue(first.env.reset()[0]).any(), nothing)
+        renderer = first.metadata.get("renderer", "")
+        if torch.cuda.is_available() and any(name in renderer for name in ("llvmpipe", "softpipe", "swrast")):
+            _warn(f"this machine has a GPU, but the CPU draws the frames ({renderer}). Install the GPU's EGL driver.")
         self._pipes = []
+        context = multiprocessing.get_context("spawn")  # forks hang in OpenGL
         for worker in range(workers):
             ours, theirs = context.Pipe()
             context.Process(target=_serve, args=(theirs, args, noises[worker::workers], render), daemon=True).start()
             theirs.close()
             self._pipes.append(ours)
-        first, stack = self._local[0], args.frame_stack if args.obs == "pixels" else 1
-        self.num_envs, self.metadata = len(noises), first.metadata | {"autoreset_mode": AutoresetMode.DISABLED}
+        stack = args.frame_stack if args.obs == "pixels" else 1
+        self.num_envs = len(noises)
+        self.metadata = first.metadata | {"autoreset_mode": AutoresetMode.DISABLED}
         self.single_observation_space = batch_space(first.observation_space, stack)
         self.single_action_space = first.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._obs = self.observation_space.sample()
         self._clean = np.array([[first.env.observation_space.sample()] * stack] * self.num_envs)
+        self._ended = np.ones(self.num_envs, bool)
 
     def _call(self, method: str, calls: dict[int, dict]) -> list:
         """Call a method of the environments with these indices, each with its own arguments."""
@@ -76,16 +93,28 @@ class _Envs(VectorEnv):
                 raise reply
         return [replies[i % n].pop(0) for i in calls]
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
-        chosen = np.flatnonzero((options or {}).get("reset_mask", np.ones(self.num_envs))).tolist()
-        results = self._call("reset", {i: {"seed": None if seed is None else seed + i} for i in chosen})
+    def reset(self, *, seed: Any = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        if np.ndim(seed) == 0:
+            seed = [None if seed is None else seed + i for i in range(self.num_envs)]
+        mask = (options or {}).get("reset_mask", np.ones(self.num_envs))
+        require(len(seed) == len(mask) == self.num_envs, f"Give {self.num_envs} seeds, and as long a reset_mask.")
+        chosen = np.flatnonzero(mask).tolist()
+        results = self._call("reset", {i: {"seed": None if seed[i] is None else int(seed[i])} for i in chosen})
         for i, (frame, info) in zip(chosen, results, strict=True):
-            self._obs[i], self._clean[i] = frame, info["clean"]  # the first frame fills the stack
+            self._obs[i] = frame  # the first frame fills the stack
+            self._clean[i] = info["clean"]
+        self._ended[chosen] = False
         return self._obs.copy(), {"clean": self._clean.copy()}
 
     def step(self, actions: np.ndarray) -> tuple:
+        actions = np.asarray(actions)
+        shape: Any = self.action_space.shape
+        if actions.shape[:1] != shape[:1] or actions.size != shape[0] * shape[1]:
+            raise RunError(f"The actions have shape {actions.shape}. Give one for each environment: {shape}.")
+        require(not self._ended.any(), "An episode has ended. Call reset first; for some of many, with a reset_mask.")
         results = self._call("step", {i: {"action": action} for i, action in enumerate(actions)})
         frames, rewards, terminated, truncated, infos = zip(*results, strict=True)
+        self._ended = np.logical_or(terminated, truncated)
         for stacks, newest in (self._obs, frames), (self._clean, [info["clean"] for info in infos]):
             stacks[:, :-1] = stacks[:, 1:]
             stacks[:, -1] = newest

@@ -1,7 +1,6 @@
-"""Evaluation: returns and the denoising factor (Eq. 5-7), in and out of distribution."""
+"""Evaluation: returns and the denoising factor, in and out of distribution."""
 
-import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,42 +10,12 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from .backgrounds import _require_disjoint
+from .backgrounds import _fingerprint, _require_disjoint
+from .denoising import _Function, _measure, _raw_df
+from .denoising import denoising_factor as denoising_factor
 from .envs import make_envs
 from .flags import EnvArgs, RunError, require, stream_seed
 from .noise import Background, Noise, make_noise
-
-_Function = Callable[[torch.Tensor], Any]  # from a batch of observations on the CPU to a tensor or an array
-
-
-@torch.no_grad()
-def denoising_factor(
-    encoder: _Function, observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int = 0, samples: int = 16
-) -> tuple[float, float, float]:
-    """Return (DF, Pos, Neg), where DF = (Neg - Pos) / (Neg + Pos).
-
-    Each of `observations` is an anchor, and `clean` holds the same ones without noise. Pos is the mean distance from
-    an anchor to its clean observation under fresh noise, and Neg the mean distance to other anchors. DF is 1 for an
-    encoder that drops the noise, and about 0 for one that keeps nothing else.
-    """
-    observations, clean = np.asarray(observations), np.asarray(clean)
-    count, rng = len(observations), np.random.default_rng(seed)
-    require(2 <= count == len(clean), "DF needs two or more observations and as many clean ones. Use more episodes.")
-    chunk = max(1, min(4096, 2**23 // observations[0].size))  # bounds the memory that pixels take
-
-    def encode(inputs: np.ndarray, corrupt: Noise) -> torch.Tensor:
-        batches = (torch.tensor(corrupt(inputs[i : i + chunk], rng)) for i in range(0, count, chunk))
-        return torch.cat([torch.as_tensor(encoder(batch)).cpu() for batch in batches]).reshape(count, -1).double()
-
-    anchors, pos, neg = encode(observations, Noise()), 0.0, 0.0
-    for _ in range(samples):
-        positives = encode(clean, noise)
-        others = (np.arange(count) + rng.integers(1, count, count)) % count  # any anchor but itself
-        # Anchors under fixed noise all share it, so their negatives need fresh noise as well.
-        negatives = (positives if noise.fixed else anchors)[others]
-        pos += (anchors - positives).norm(dim=1).mean().item() / samples
-        neg += (anchors - negatives).norm(dim=1).mean().item() / samples
-    return (neg - pos) / (neg + pos) if neg + pos else 0.0, pos, neg
 
 
 def _ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
@@ -68,40 +37,47 @@ class Evaluator:
 
     def __init__(self, args: EnvArgs, noise: Noise):
         count = min(args.eval_episodes, 10)
-        self.args, self._noises = args, {"": ([noise] * count, noise)}  # by the suffix of their columns
+        self.args = args
+        self._noises = {"": ([noise] * count, noise)}  # by the suffix of their columns
         if ood := _ood_noise(args, count):
             self._noises["_ood"] = ood
         banks = [each for each in [noise, *(ood[0] if ood else [])] if isinstance(each, Background)]
-        self.backgrounds = [  # what identifies training's bank, and then each OOD bank
-            {"files": list(each.files), "sha256": hashlib.sha256(each.bank.tobytes()).hexdigest()} for each in banks
-        ]
+        self.backgrounds = [{"files": list(each.files), "sha256": each._sha256()} for each in banks]  # training's first
+        self.folders = [_fingerprint(each) for each in (args.background_dir, args.eval_background_dir) if each]
         self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
         anchors = args.eval_episodes * self._envs[""].metadata.get("episode_steps", 2)
         require(anchors > 1, "DF needs two observations. Raise --eval-episodes, or lower --action-repeat.")
         if args.capture_video:
             try:  # fail now, not at the first checkpoint
-                self._filmed = make_envs(replace(args, workers=0), [noise], render=True)
+                self._filmed = make_envs(replace(args, workers=0), [noise], render=args.obs == "state")
                 self._picture(self._filmed.reset(seed=0)[0]).shape  # noqa: B018
             except Exception as error:
                 remedy = "Install what it asks for, set MUJOCO_GL=egl for a MuJoCo task, or leave the flag out"
                 raise RunError(f"--capture-video: {args.env_id} cannot draw itself ({error}). {remedy}.") from error
 
     @torch.no_grad()
-    def __call__(self, policy: _Function, encoders: Mapping[str, _Function], step: int) -> dict[str, float | None]:
-        """One row of eval.csv. `encoders` maps a column suffix, such as "" or "_isolated", to an encoder."""
+    def __call__(
+        self, policy: _Function, encoders: Mapping[str, _Function], step: int, raw: bool = False
+    ) -> dict[str, float | None]:
+        """One row of eval.csv. `encoders` are keyed by their columns' suffix. `raw` adds the observations' own DF."""
         row: dict[str, float | None] = {}
+        baselines: dict[str, float | None] = {}
+        noisy = self.args.noise != "none"
         for where, (_, noise) in self._noises.items():
             seed = stream_seed(self.args.seed, f"evaluation{where}", step)
             row[f"return{where}"], observations, clean = self._play(self._envs[where], policy, seed)
             for which, encoder in encoders.items():
-                df, pos, neg = denoising_factor(encoder, observations, clean, noise, stream_seed(seed, "df"))
-                measures = {"df": None if self.args.noise == "none" else df, "pos": pos, "neg": neg}
+                df, pos, neg = _measure(encoder, observations, clean, noise, stream_seed(seed, "df"))
+                measures = {"df": df if noisy else None, "pos": pos, "neg": neg}
                 row |= {name + where + which: value for name, value in measures.items()}
-        return row
+            if raw:
+                baselines[f"df{where}_raw"] = _raw_df(observations, clean, noise, seed) if noisy else None
+        return row | baselines
 
     def _play(self, envs: gym.vector.VectorEnv, policy: _Function, seed: int) -> tuple[float, np.ndarray, np.ndarray]:
         """The mean return, every observation that the policy acted on, and the clean ones."""
-        total, observations, cleans = 0.0, [], []
+        total = 0.0
+        observations, cleans = [], []
         for first in range(0, self.args.eval_episodes, envs.num_envs):
             obs, info = envs.reset(seed=seed + first)
             playing = first + np.arange(envs.num_envs) < self.args.eval_episodes
@@ -111,7 +87,8 @@ class Evaluator:
                 action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
                 obs, reward, terminated, truncated, info = envs.step(action)
                 total += float(reward[playing].sum())
-                playing &= ~(done := terminated | truncated)
+                done = terminated | truncated
+                playing &= ~done
                 if done.any() and playing.any():
                     envs.reset(options={"reset_mask": done})  # these idle along until the others finish
         return total / self.args.eval_episodes, np.concatenate(observations), np.concatenate(cleans)

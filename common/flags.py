@@ -1,10 +1,13 @@
 """The flags that define an environment, their checks, and the seeds that follow from them."""
 
+import functools
 import math
 import os
 import re
+import sys
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +17,9 @@ AUTO: Any = None  # a default that depends on other flags; __post_init__ fills i
 _DMC_ID = re.compile(r"(?:dm_control/(?=.*-v0$)|(?!.*-v\d+$))([a-z]\w*)[-/](\w+)(?:-v0)?")
 _REPEATS = {"cartpole-swingup": 8, "cartpole-swingup_sparse": 8}
 _REPEATS |= {"finger-spin": 2, "walker-stand": 2, "walker-walk": 2, "walker-run": 2}
+_PATHS = ("background_dir", "eval_background_dir", "run_dir", "load")  # the last two are the scripts'
+_LIMITS = {"noise_dim": 10_000, "num_envs": 1_000, "frame_stack": 64, "eval_episodes": 10_000}
+_POSITIVE = ["noise_std", "projection_std", "eval_noise_std", "background_frames", "action_repeat", *_LIMITS]
 
 
 class RunError(Exception):
@@ -25,6 +31,11 @@ def require(condition: object, message: str) -> None:
         raise RunError(message)
 
 
+@functools.cache  # once, though every environment may have the same to say
+def _warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
 def stream_seed(seed: int, stream: str, step: int = 0) -> int:
     """The seed of one named random stream at one step of a run. 31 bits, so environment i can add i to it."""
     return int(np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed]).generate_state(1)[0] >> 1)
@@ -32,8 +43,8 @@ def stream_seed(seed: int, stream: str, step: int = 0) -> int:
 
 @dataclass
 class EnvArgs:
-    env_id: str = "cartpole-swingup"  # a DMC task, or a Gymnasium id with box observations and bounded box actions
-    obs: Literal["state", "pixels"] = "state"  # what the agent sees; pixels need a DMC task
+    env_id: str = "cartpole-swingup"  # a DMC task, or a Gymnasium id with bounded box actions
+    obs: Literal["state", "pixels"] = "state"  # what the agent sees
     noise: Literal["none", "gaussian", "projection", "image", "image-gray", "video", "video-gray"] = "gaussian"
     """the distraction; projection is for state, images and videos for pixels"""
     noise_mean: float = 0.0  # mean of the Gaussian noise
@@ -53,14 +64,15 @@ class EnvArgs:
     eval_episodes: int = 10  # episodes in an evaluation
     workers: int = 0  # processes that simulate and render; 0 does both in this process
     capture_video: bool = False  # save a clip of one episode at each checkpoint
+    noise_correlation: float = field(default=0.0, kw_only=True)  # of each appended value with its last, in [0, 1)
 
     def __post_init__(self) -> None:
         if task := _DMC_ID.fullmatch(self.env_id):
             self.env_id = "-".join(task.groups())
         if self.action_repeat is AUTO:
             self.action_repeat = _REPEATS.get(self.env_id, 4) if self.is_dmc else 1
-        for name, path in vars(self).items():  # the last two are the scripts'
-            if name in ("background_dir", "eval_background_dir", "run_dir", "load") and path:
+        for name in _PATHS:
+            if path := getattr(self, name, None):
                 setattr(self, name, os.path.abspath(os.path.expanduser(path)))
 
     @property
@@ -73,39 +85,53 @@ class EnvArgs:
 
     def unused(self) -> dict[str, str]:
         """The flags that have no effect in this setting, each with the reason."""
-        names = []
+        by_noise = []
         if self.noise not in ("gaussian", "projection"):
-            names += ["noise_mean", "noise_std", "noise_dim", "eval_noise_mean", "eval_noise_std"]
+            by_noise += ["noise_mean", "noise_std", "noise_dim", "noise_correlation"]
+            by_noise += ["eval_noise_mean", "eval_noise_std"]
         if self.noise != "projection":
-            names += ["projection_std"]
+            by_noise += ["projection_std"]
         if not self.has_bank:
-            names += ["background_dir", "eval_background_dir", "background_frames"]
-        unused = dict.fromkeys(names, f"with --noise {self.noise}")
-        names = ["noise_dim"] if self.obs == "pixels" else ["image_size", "frame_stack"]
-        return unused | dict.fromkeys(names, f"with --obs {self.obs}")
+            by_noise += ["background_dir", "eval_background_dir", "background_frames"]
+        by_obs = ["noise_dim", "noise_correlation"] if self.obs == "pixels" else ["image_size", "frame_stack"]
+        return dict.fromkeys(by_noise, f"with --noise {self.noise}") | dict.fromkeys(by_obs, f"with --obs {self.obs}")
 
     def refuse(self, names: list[str], reason: str) -> None:
         """Refuse to ignore any of these flags: each must have its default."""
         for name in names:
-            flag, default = "--" + name.replace("_", "-"), getattr(type(self), name)
-            require(getattr(self, name) == default, f"{flag} has no effect {reason}. Keep its default, {default}.")
+            default = getattr(type(self), name)
+            require(
+                getattr(self, name) == default, f"{_flag(name)} has no effect {reason}. Keep its default, {default}."
+            )
 
-    def check(self, may_be_zero: tuple[str, ...] = ()) -> None:
-        """Refuse bad flags, a subclass's included. A number must be positive unless its name ends in `may_be_zero`."""
+    def check_named(self, positive: Sequence[str] = (), non_negative: Sequence[str] = ()) -> None:
+        """Refuse bad environment flags. Of a subclass's flags, only those named here are checked."""
         pixels = self.obs == "pixels"
-        require(self.is_dmc or not pixels, f"--obs pixels needs a DMC task, not {self.env_id}. Check --env-id.")
         require(pixels or not self.has_bank, f"--noise {self.noise} replaces a background. Add --obs pixels.")
         require(not pixels or self.noise != "projection", "--noise projection mixes a state vector. Use --obs state.")
         for name, reason in self.unused().items():
             self.refuse([name], reason)
+        positive = [*_POSITIVE, *positive]
+        non_negative = ["seed", "workers", *non_negative]
         for name, value in vars(self).items():
-            given = f"--{name.replace('_', '-')} is {value!r}."
-            require(value != "", f"{given} Give a value, or leave the flag out.")
-            if isinstance(value, int | float) and not isinstance(value, bool):
+            given = f"{_flag(name)} is {value!r}."
+            require(name not in (*_PATHS, "exp_name") or value != "", f"{given} Give a value, or leave the flag out.")
+            if value is not None and name in (*positive, *non_negative, "noise_mean", "eval_noise_mean"):
                 require(math.isfinite(value), f"{given} Give a finite number.")
-                if name.endswith(("seed", "workers", *may_be_zero)):
-                    require(value >= 0, f"{given} Give 0 or more.")
-                elif not name.endswith("_mean"):
-                    require(value > 0, f"{given} Give a number above 0.")
+                require(value > 0 or name not in positive, f"{given} Give a number above 0.")
+                require(value >= 0 or name not in non_negative, f"{given} Give 0 or more.")
+                require(value <= _LIMITS.get(name, math.inf), f"{given} Give at most {_LIMITS.get(name)}.")
+        require(0 <= self.noise_correlation < 1, "--noise-correlation is out of range. Give 0 or more, and below 1.")
         require(15 <= self.image_size <= 480, f"--image-size is {self.image_size}. Give 15 to 480.")
         require(self.workers <= self.num_envs, f"--workers exceeds --num-envs. Give at most {self.num_envs}.")
+
+    def check(self, may_be_zero: tuple[str, ...] = ()) -> None:
+        """check_named, for all of a subclass's numbers: each must be positive unless its name ends in `may_be_zero`."""
+        numbers = [name for name, value in vars(self).items() if type(value) in (int, float)]
+        numbers = [name for name in numbers if not name.endswith(("_mean", "noise_correlation"))]
+        non_negative = [name for name in numbers if name.endswith(("seed", "workers", *may_be_zero))]
+        self.check_named([name for name in numbers if name not in non_negative], non_negative)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,5 +1,8 @@
 """The distractions (Sec. 4.1), and a wrapper that adds one to any Gymnasium environment."""
 
+import contextlib
+import functools
+import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -7,10 +10,11 @@ from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
+import torch
 from numpy.random import Generator
 
-from .backgrounds import load_bank
-from .flags import EnvArgs, require, stream_seed
+from .backgrounds import _load_bank, _recorded_banks
+from .flags import EnvArgs, RunError, _warn, require, stream_seed
 
 _LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the bank if there is one. Convert yours."
 
@@ -28,18 +32,42 @@ class Noise:
         """A function that corrupts one episode's frames, in order."""
         return lambda frame: self(frame, rng)
 
+    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+        """Whether the observations can be these clean ones under this noise."""
+        return np.allclose(observations, clean)
+
 
 @dataclass
 class GaussianNoise(Noise):
-    """Append `dim` values from N(mean, std²) to a state vector."""
+    """Append `dim` values from N(mean, std²) to a state vector. Within an episode, each is an AR(1) process."""
 
     dim: int = 32
     std: float = 1.0
     mean: float = 0.0
+    correlation: float = field(default=0.0, kw_only=True)
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
-        noise = rng.normal(self.mean, self.std, (*clean.shape[:-1], self.dim))
-        return np.concatenate([clean, noise], axis=-1, dtype=np.float32)
+        return self._mix(clean, rng.normal(self.mean, self.std, (*clean.shape[:-1], self.dim)))
+
+    def episode(self, rng: Generator) -> Callable[[np.ndarray], np.ndarray]:
+        if not self.correlation:
+            return super().episode(rng)
+        unit = rng.standard_normal(self.dim)  # already at the process's full spread
+
+        def corrupt(frame: np.ndarray) -> np.ndarray:
+            unit[:] = self.correlation * unit + np.sqrt(1 - self.correlation**2) * rng.standard_normal(self.dim)
+            return self._mix(frame, self.mean + self.std * unit)
+
+        return corrupt
+
+    def _mix(self, clean: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.concatenate([clean, values], axis=-1, dtype=np.float32)
+
+    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+        state, values = np.split(observations, [-self.dim], axis=-1)
+        spread = np.sqrt(np.mean((values - self.mean) ** 2)) / self.std
+        too_few = values.size * (1 - self.correlation) < 100  # to tell their spread
+        return np.allclose(state, clean, atol=1e-3 * abs(observations).mean()) and (too_few or 0.5 < spread < 2)
 
 
 @dataclass
@@ -48,44 +76,81 @@ class ProjectedNoise(GaussianNoise):
 
     matrix_std: float = 1.0
     matrix_seed: int = 0
-    _matrix: np.ndarray | None = field(default=None, init=False, repr=False)
 
-    def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
-        noisy = super().__call__(clean, rng)
-        if self._matrix is None:
-            self._matrix = np.random.default_rng(self.matrix_seed).normal(0, self.matrix_std, (noisy.shape[-1],) * 2)
-        return (noisy @ self._matrix.T).astype(np.float32)
+    def _mix(self, clean: np.ndarray, values: np.ndarray) -> np.ndarray:
+        noisy = super()._mix(clean, values)
+        return (noisy @ _matrix(self.matrix_seed, self.matrix_std, noisy.shape[-1]).T).astype(np.float32)
+
+    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+        inverse = np.linalg.inv(_matrix(self.matrix_seed, self.matrix_std, observations.shape[-1]))
+        return super()._explains(observations @ inverse.T, clean)
+
+
+@functools.lru_cache(8)
+def _matrix(seed: int, std: float, size: int) -> np.ndarray:
+    return np.random.default_rng(seed).normal(0, std, (size, size))
+
+
+def _is_blue(frames: np.ndarray) -> np.ndarray:
+    """(..., 1, H, W): the pixels whose blue exceeds red and green. In DMC: sky, floor and blue joint markers."""
+    require(frames.dtype == np.uint8 and frames.shape[-3:-2] == (3,), _LAYOUT)
+    red, green, blue = np.split(frames, 3, axis=-3)
+    return blue > np.maximum(red, green)
 
 
 def _overlay(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
-    """Replace the pixels whose blue exceeds red and green: sky, floor and blue joint markers."""
-    require(frames.dtype == np.uint8 and frames.shape[-3:-2] == (3,), _LAYOUT)
     require(frames.shape[-2:] == background.shape[-2:], _LAYOUT)
-    red, green, blue = np.split(frames, 3, axis=-3)
-    return np.where((blue > red) & (blue > green), background, frames)
+    return frames + _is_blue(frames).view(np.uint8) * (background - frames)  # uint8 wraps, so this is a fast np.where
+
+
+def _stacks(clean: np.ndarray) -> np.ndarray:
+    """A batch as (B, stack, 3, H, W), whether the stack has an axis of its own or lies in the channels."""
+    require(clean.ndim >= 3 and clean.shape[-3] % 3 == 0 and clean.shape[-1] != 3, _LAYOUT)
+    return clean.reshape(len(clean) if clean.ndim > 3 else 1, -1, 3, *clean.shape[-2:])
+
+
+class _PixelNoise(Noise):
+    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+        blue = _is_blue(_stacks(clean))
+        require(blue.any(), "These frames have no blue, so a background replaces nothing. Paint theirs blue.")
+        return observations.dtype == np.uint8 and bool((blue | _stacks(observations == clean)).all())
 
 
 @dataclass
-class GaussianBackground(Noise):
+class GaussianBackground(_PixelNoise):
     """Replace the background by 255·N(mean, std²), clipped, per pixel and channel."""
 
     std: float = 1.0
     mean: float = 0.0
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
-        noise = 255 * (self.mean + self.std * rng.standard_normal(clean.shape, np.float32))
-        return _overlay(clean, noise.clip(0, 255).astype(np.uint8))
+        noisy = _stacks(clean).copy()
+        for stack in noisy:  # one at a time, which keeps the work in the processor's cache
+            words = rng.integers(2**64, size=stack.size // 4 + 1, dtype=np.uint64)  # each is four 16-bit draws
+            draws = words.view(np.uint16)[: stack.size]
+            levels = _quantiles(self.mean, self.std).take(draws, mode="wrap")
+            stack[:] = _overlay(stack, levels.reshape(stack.shape))
+        return noisy.reshape(clean.shape)
 
 
-class Background(Noise):
+@functools.lru_cache(8)
+def _quantiles(mean: float, std: float) -> np.ndarray:
+    """65,536 equally likely levels of the clipped normal. Looking one up is much faster than drawing it."""
+    normal = torch.special.ndtri((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).numpy()
+    return (255 * (mean + std * normal)).clip(0, 255).astype(np.uint8)
+
+
+class Background(_PixelNoise):
     """Play a bank of frames (N, 3, H, W) behind the body, or show the one picture with the given index."""
 
     def __init__(self, bank: np.ndarray, picture: int | None = None, files: tuple[str, ...] = ()):
-        self.bank, self.picture, self.files, self.fixed = bank, picture, files, picture is not None
+        self.bank = bank
+        self.picture = picture
+        self.files = files
+        self.fixed = picture is not None
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
-        require(clean.shape[-2:] == self.bank.shape[-2:], _LAYOUT)
-        stacks = clean.reshape(len(clean), -1, *self.bank.shape[1:])
+        stacks = _stacks(clean)
         index = rng.integers(len(self.bank), size=(len(stacks), 1)) + np.arange(1 if self.fixed else stacks.shape[1])
         return _overlay(stacks, self.bank[index % len(self.bank)]).reshape(clean.shape)
 
@@ -94,13 +159,17 @@ class Background(Noise):
         index = itertools.count(start) if self.picture is None else itertools.repeat(self.picture)
         return lambda frame: _overlay(frame, self.bank[next(index) % len(self.bank)])
 
+    def _sha256(self) -> str:
+        return hashlib.sha256(self.bank.tobytes()).hexdigest()
+
 
 class NoisyObservation(gym.Wrapper):
     """Corrupt an environment's observations, and pass on the originals as info["clean"]. `reset(seed=)` seeds both."""
 
     def __init__(self, env: gym.Env, noise: Noise):
         super().__init__(env)
-        self.noise, self._rng = noise, np.random.default_rng()
+        self.noise = noise
+        self._rng = np.random.default_rng()
         example = noise.episode(self._rng)(env.observation_space.sample())
         if example.dtype != np.uint8:
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, example.shape, example.dtype.type)
@@ -117,20 +186,34 @@ class NoisyObservation(gym.Wrapper):
         return self._corrupt(clean), reward, terminated, truncated, info | {"clean": clean.copy()}
 
 
+def _make_background(args: EnvArgs, stream: str, by_ffmpeg: bool) -> Background:
+    rng = np.random.default_rng(stream_seed(args.seed, f"{stream} bank"))
+    flag = "--background-dir" if stream == "train" else "--eval-background-dir"
+    gray = args.noise.endswith("gray")
+    bank, files = _load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag, by_ffmpeg)
+    require(len(bank) > 1, f"{flag} gives one frame, so every encoder would score a DF of 1. Use two or more.")
+    return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
+
+
 def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
     """The noise that the flags describe. Each `stream` draws its own bank, but all share the projection matrix."""
     if args.has_bank:
-        rng = np.random.default_rng(stream_seed(args.seed, f"{stream} bank"))
-        flag = "--background-dir" if stream == "train" else "--eval-background-dir"
-        gray = args.noise.endswith("gray")
-        bank, files = load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag)
-        require(len(bank) > 1, f"{flag} gives one frame, so every encoder would score a DF of 1. Use two or more.")
-        return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
+        background = _make_background(args, stream, by_ffmpeg=False)
+        recorded = _recorded_banks(args)
+        if recorded and background._sha256() not in recorded:  # a run whose pictures FFmpeg read keeps that very bank
+            with contextlib.suppress(RunError):
+                if (older := _make_background(args, stream, by_ffmpeg=True))._sha256() in recorded:
+                    _warn("as when this run began, FFmpeg reads all of its backgrounds, skipped ones included")
+                    return older
+            if stream == "train" and getattr(args, "load", None):
+                _warn("these backgrounds differ from the loaded run's, so its ID evaluation is not in distribution")
+        return background
     if args.noise == "none":
         return Noise()
     if args.obs == "pixels":
         return GaussianBackground(args.noise_std, args.noise_mean)
+    values = args.noise_dim, args.noise_std, args.noise_mean
     if args.noise == "projection":
         matrix_seed = stream_seed(args.seed, "projection")
-        return ProjectedNoise(args.noise_dim, args.noise_std, args.noise_mean, args.projection_std, matrix_seed)
-    return GaussianNoise(args.noise_dim, args.noise_std, args.noise_mean)
+        return ProjectedNoise(*values, args.projection_std, matrix_seed, correlation=args.noise_correlation)
+    return GaussianNoise(*values, correlation=args.noise_correlation)

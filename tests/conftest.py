@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from helpers import ROOT, run
+from helpers import REHEARSING, ROOT, run
 
 from common import RunError, tasks
 
@@ -14,7 +14,7 @@ with contextlib.suppress(RunError):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available() and not REHEARSING:
         pytest.skip("needs a CUDA GPU")
     for mark in item.iter_markers("renders"):
         if not tasks._find_renderer(*mark.args or [os.environ.get("MUJOCO_GL")]):

@@ -1,27 +1,60 @@
 """Small builders that the tests share."""
 
 import csv
-import importlib
+import importlib.util
+import os
 import shlex
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import pytest
 import torch
 
 ROOT = Path(__file__).resolve().parents[1]
 METHODS = ["sac", "deepmdp", "dbc", "rdbc", "mico", "simsr", "rap"]
 METRIC_METHODS = METHODS[2:]
+REHEARSING = bool(os.environ.get("REHEARSE_ON_CPU"))  # gpu_check.py --rehearse
 # Two environments with episodes of 20 steps: a boundary every 40 steps, and updates from step 40.
 TINY = (
     "--action-repeat 50 --num-envs 2 --learning-starts 40 --batch-size 8 --hidden-dim 16 --eval-episodes 2 "
     "--eval-frequency 80 --checkpoint-frequency 40 --total-timesteps 160 --device cpu --threads 1"
 )
+PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --learning-starts 10 --eval-episodes 1"
+PIXELS += " --checkpoint-frequency 10 --eval-frequency 20 --total-timesteps 30"
+
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def script(method):
     return importlib.import_module(f"algos.{method}_continuous")
+
+
+def edited_copy(method, folder, monkeypatch, edits, name="mine"):
+    """A copy of a script with each key replaced by its value, which `script(name)` then gives."""
+    source = (ROOT / f"algos/{method}_continuous.py").read_text()
+    for old, new in edits.items():
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    (folder / f"{name}_continuous.py").write_text(source)
+    spec = importlib.util.spec_from_file_location(f"algos.{name}_continuous", folder / f"{name}_continuous.py")
+    monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(sys.modules[spec.name])
+    return sys.modules[spec.name]
+
+
+def crash_at_update(monkeypatch, method, count):
+    update, calls = script(method).Agent.update, iter(range(1, 10**9))
+
+    def failing(agent, batch):
+        if next(calls) == count:
+            raise KeyboardInterrupt
+        return update(agent, batch)
+
+    monkeypatch.setattr(script(method).Agent, "update", failing)
 
 
 def parse(method, flags="", *more):
@@ -69,6 +102,16 @@ def evaluations(folder):
 def assert_same_run(folder, other):
     torch.testing.assert_close(checkpoint(folder)["agent"], checkpoint(other)["agent"], rtol=0, atol=0)
     assert Path(folder, "eval.csv").read_text() == Path(other, "eval.csv").read_text()
+
+
+def kill_after_a_checkpoint(words, folder, **options):
+    """Start a run, and SIGKILL it once it has saved some training. Returns what it printed."""
+    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, text=True, **options) as process:
+        wait_for(lambda: len(list(folder.glob("replay-*"))) > 2 or process.poll() is not None, 400)
+        process.kill()
+        printed = process.stdout.read()
+    assert process.returncode == -9
+    return printed
 
 
 def wait_for(condition, seconds=120):

@@ -1,10 +1,12 @@
 """Banks from folders as people have them."""
 
+import re
 import shutil
 
 import av
 import numpy as np
 import pytest
+from helpers import ROOT
 from PIL import Image
 
 from common import EnvArgs, RunError, load_bank, make_noise
@@ -65,12 +67,53 @@ def test_picture_formats(mode, colour, name, expected, tmp_path):
     np.testing.assert_allclose(frames[0].reshape(3, -1).T.astype(int), [expected] * 16, atol=2)
 
 
-def test_a_photograph_is_turned_upright(tmp_path):
-    image, exif = Image.new("RGB", (32, 16)), Image.Exif()
-    image.paste((255, 255, 255), (0, 0, 16, 16))
-    exif[274] = 6  # show it turned clockwise, which puts the left half on top
-    image.save(tmp_path / "phone.jpg", exif=exif)
-    np.testing.assert_allclose(bank(tmp_path, size=2)[0][0, 0].astype(int), [[255, 255], [0, 0]], atol=3)
+SHOWN = {  # by the EXIF standard: what a viewer shows of stored quadrants [[1, 2], [3, 4]]
+    1: [[1, 2], [3, 4]],
+    2: [[2, 1], [4, 3]],
+    3: [[4, 3], [2, 1]],
+    4: [[3, 4], [1, 2]],
+    5: [[1, 3], [2, 4]],
+    6: [[3, 1], [4, 2]],
+    7: [[4, 2], [3, 1]],
+    8: [[2, 4], [1, 3]],
+}
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "webp", "tif"])
+@pytest.mark.parametrize("orientation", SHOWN)
+def test_a_photograph_is_turned_upright(orientation, suffix, tmp_path):
+    exif = Image.Exif()
+    exif[274] = orientation
+    stored = np.kron(50 * np.uint8(SHOWN[1]), np.ones((16, 24), np.uint8))
+    Image.fromarray(stored).convert("RGB").save(tmp_path / f"phone.{suffix}", exif=exif)
+    np.testing.assert_allclose(bank(tmp_path, size=2)[0][0, 0] / 50, SHOWN[orientation], atol=0.1)
+
+
+def test_a_tiled_heic_is_read_whole(tmp_path):
+    shutil.copy(ROOT / "tests/data/tiled.heic", tmp_path)
+    red, green, blue, gray = bank(tmp_path, size=2)[0][0].reshape(3, 4).T.astype(int)
+    assert [np.flatnonzero(each > 128).tolist() for each in (red, green, blue)] == [[0], [1], [2]] and np.ptp(gray) < 9
+
+
+def test_a_davis_root_gives_its_photographs_alone(tmp_path):
+    for kind, level in {"JPEGImages": 200, "Annotations": 1}.items():
+        (tmp_path / f"DAVIS/{kind}/480p/bear").mkdir(parents=True)
+        Image.new("L", (8, 8), level).save(tmp_path / f"DAVIS/{kind}/480p/bear/00000.png")
+    assert bank(tmp_path)[0][:, 0, 0, 0].tolist() == [200]
+
+
+def test_what_cannot_be_read_rightly_is_skipped_with_its_reason(tmp_path, capsys, monkeypatch):
+    write_clip(tmp_path / "good.mkv", [1, 2])
+    shutil.copy(ROOT / "tests/data/cut.jpg", tmp_path)
+    monkeypatch.setattr(module, "_MOST_PIXELS", 1_000_000)
+    Image.new("1", (1001, 1000)).save(tmp_path / "huge.png")
+    with av.open(tmp_path / "rare.mp4", "w") as container:
+        stream = container.add_stream("libx264", width=16, height=16, options={"x264-params": "colormatrix=YCgCo"})
+        container.mux([*stream.encode(av.VideoFrame(16, 16, "yuv420p")), *stream.encode()])
+    assert bank(tmp_path)[1] == ("good.mkv",)
+    said = capsys.readouterr().err
+    for reason in (r"cut\.jpg: .*truncated", r"huge\.png: it has over", r"rare\.mp4: .*colour space"):
+        assert re.search(reason, said)
 
 
 def test_resizing_is_bilinear_without_antialiasing_and_gray_is_luma(tmp_path):

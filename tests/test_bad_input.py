@@ -5,9 +5,10 @@ import os
 import resource
 
 import filelock
+import psutil
 import pytest
 import torch
-from helpers import TINY, checkpoint, command, run, train
+from helpers import TINY, checkpoint, command, run, slow, train
 
 from common import RunError
 
@@ -25,7 +26,21 @@ from common import RunError
         ("sac --env-id toy_envs:Unbounded-v0", "discrete or unbounded"),
         ("sac --env-id toy_envs:Endless-v0", "no time limit"),
         ("sac --env-id lqr-lqr_2_1", "no time limit"),
-        ("sac --env-id Pendulum-v1 --obs pixels", "--obs pixels needs a DMC task"),
+        ("sac --env-id Pendulum-v1 --obs pixels", "--obs pixels needs uint8 pictures"),
+        ("sac --env-id toy_envs:Enormous-v0", "discrete or unbounded"),
+        ("sac --env-id toy_envs:Largest-v0", "discrete or unbounded"),
+        ("sac --env-id toy_envs:Gray-v0 --obs pixels", "no blue background.*--noise none"),
+        ("sac --noise-dim 10001", "--noise-dim is 10001. Give at most 10000"),
+        ("sac --num-envs 1001", "--num-envs.*at most 1000"),
+        ("sac --obs pixels --frame-stack 65", "--frame-stack.*at most 64"),
+        ("sac --eval-episodes 10001", "--eval-episodes.*at most 10000"),
+        ("sac --noise-correlation 1", "--noise-correlation"),
+        ("sac --noise-correlation nan", "--noise-correlation"),
+        ("sac --noise none --noise-correlation 0.5", "--noise-correlation has no effect"),
+        ("sac --obs pixels --noise-correlation 0.5", "--noise-correlation has no effect"),
+        ("sac --obs pixels --obs-filter cca", "--obs-filter is for state"),
+        ("sac --filter-steps 500", "--filter-steps has no effect"),
+        ("sac --obs-filter cca --filter-steps 100", "37 dimensions need --filter-steps 338"),
         ("sac --env-id toy_envs:Limited-v0 --capture-video", "--capture-video"),
         ("sac --noise-std nan", "--noise-std is nan"),
         ("sac --eval-noise-mean inf", "--eval-noise-mean is inf"),
@@ -83,8 +98,8 @@ def test_another_runs_folder_is_refused_and_untouched(tmp_path):
         train("sac", tmp_path, "--seed 2 --noise-std 4")
     with pytest.raises(RunError, match="a run of sac, not simsr"):
         train("simsr", tmp_path)
-    with filelock.FileLock(tmp_path / "run.lock"):
-        assert "in use by another process" in run(command("sac", TINY, "--run-dir", tmp_path)).stderr
+    with filelock.FileLock(tmp_path / "run.lock"), pytest.raises(RunError, match=r"run\.lock is in use"):
+        train("sac", tmp_path)
     assert contents(tmp_path) == before
 
 
@@ -120,7 +135,7 @@ def test_a_run_that_blows_up_stops_with_its_last_checkpoint_whole(task, message,
     assert all(torch.isfinite(weight).all() for weight in checkpoint(tmp_path)["agent"].values())
 
 
-@pytest.mark.parametrize("limit", [3000, 100_000])  # bytes: the events fail first, or the checkpoint
+@pytest.mark.parametrize("limit", [3000, slow(100_000)])  # bytes: the events fail first, or the checkpoint
 def test_a_failed_write_is_one_line(limit, tmp_path):
     words = command(
         "sac", f"{TINY} --total-timesteps 800 --eval-frequency 40 --checkpoint-frequency 800", "--run-dir", tmp_path
@@ -129,6 +144,7 @@ def test_a_failed_write_is_one_line(limit, tmp_path):
     assert result.returncode == 1 and result.stderr.count("\n") == 1 and "File too large" in result.stderr
 
 
+@pytest.mark.slow
 def test_state_needs_no_renderer_and_pixels_name_the_package(tmp_path):
     environment = os.environ | {"MUJOCO_GL": "broken"}
     run(command("sac", TINY, "--run-dir", tmp_path / "state"), env=environment, check=True)
@@ -140,3 +156,13 @@ def test_state_needs_no_renderer_and_pixels_name_the_package(tmp_path):
             and "libosmesa6" in result.stderr
         )
     assert not (tmp_path / "none").exists()
+
+
+def test_a_replay_beyond_ulimit_is_refused_like_any_other(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 500_000_000, limits[1]))
+    try:
+        with pytest.raises(RunError, match=r"--buffer-size.*GB"):
+            train("sac", tmp_path, "--buffer-size 6000000 --total-timesteps 6000000")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)

@@ -6,11 +6,15 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from dm_control import suite
+from helpers import slow
 
 from common import EnvArgs, Noise, RunError, make_envs, make_noise
 
+HEAVY = ("dog", "humanoid_CMU")  # slow to load, and not among the study's tasks
 TASKS = [
-    pytest.param(domain, task, marks=[pytest.mark.renders] if task == "escape" else [])
+    pytest.param(
+        domain, task, marks=[pytest.mark.renders] * (task == "escape") + [pytest.mark.slow] * (domain in HEAVY)
+    )
     for domain, task in suite.ALL_TASKS
     if domain != "lqr"
 ]
@@ -106,21 +110,35 @@ def test_a_diverged_simulation_raises(tmp_path, monkeypatch):
             envs.step(envs.action_space.sample())
 
 
-def test_a_workers_error_reaches_the_parent():
-    with (
-        build(env_id="toy_envs:Diverging-v0", num_envs=1, workers=1) as envs,
-        pytest.raises(RunError, match="diverged"),
-    ):
+@pytest.mark.parametrize(("task", "message"), [slow("Diverging", "diverged"), ("Raising", "raised.*no licence")])
+def test_a_workers_error_reaches_the_parent(task, message):
+    with build(env_id=f"toy_envs:{task}-v0", num_envs=1, workers=1) as envs, pytest.raises(RunError, match=message):
         for _ in range(50):
             envs.reset(seed=0)
             envs.step(envs.action_space.sample())
 
 
+def test_the_vector_contract():
+    with build(env_id="toy_envs:Limited-v0", num_envs=3, action_repeat=5) as envs:
+        actions = np.zeros((3, 1), np.float32)
+        np.testing.assert_equal(envs.reset(seed=[9, 7, 8])[0], envs.reset(seed=7)[0][[2, 0, 1]])
+        with pytest.raises(RunError, match="3 seeds"):
+            envs.reset(seed=[1, 2])
+        with pytest.raises(RunError, match=r"shape \(1, 1\).*\(3, 1\)"):
+            envs.step(actions[:1])
+        assert envs.step(actions)[3].all()
+        envs.reset(options={"reset_mask": np.array([True, True, False])})
+        with pytest.raises(RunError, match=r"has ended.*reset_mask"):
+            envs.step(actions)
+
+
 @pytest.mark.parametrize(
     "flags",
     [
-        {"env_id": "toy_envs:Ending-v0", "noise": "projection"},
-        pytest.param({"obs": "pixels", "image_size": 16, "action_repeat": 300}, marks=pytest.mark.renders),
+        {"env_id": "toy_envs:Ending-v0", "noise": "projection", "noise_correlation": 0.9},
+        pytest.param(
+            {"obs": "pixels", "image_size": 16, "action_repeat": 300}, marks=[pytest.mark.renders, pytest.mark.slow]
+        ),
     ],
 )
 def test_workers_equal_one_process(flags):

@@ -6,9 +6,11 @@ import shlex
 import shutil
 import sys
 
+import pytest
 from helpers import ROOT, TINY, evaluations, run
 
 
+@pytest.mark.slow
 def test_a_wheel_trains(tmp_path):
     for name in ("algos", "common"):
         shutil.copytree(ROOT / name, tmp_path / "source" / name)

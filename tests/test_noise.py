@@ -6,7 +6,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from helpers import make_agent
+from helpers import make_agent, slow
+from scipy import stats
 
 from common import (
     Background,
@@ -15,6 +16,7 @@ from common import (
     GaussianBackground,
     GaussianNoise,
     NoisyObservation,
+    ProjectedNoise,
     RunError,
     denoising_factor,
     make_envs,
@@ -64,6 +66,39 @@ def test_gaussian_background_is_a_clipped_normal_behind_the_body():
     )
 
 
+@pytest.mark.parametrize(("mean", "std"), [(0, 1), (0.5, 0.1), (-1, 3)])
+def test_every_gaussian_level_has_the_clipped_normals_probability(mean, std):
+    levels = GaussianBackground(std, mean)(np.tile(BLUE, (40, 1, 16, 16)), RNG(0)).ravel()
+    below = stats.norm.cdf(np.arange(1, 256) / 255, mean, std)  # a level is truncated, so it is below k if its draw is
+    assert np.abs(np.bincount(levels, minlength=256).cumsum()[:-1] / levels.size - below).max() < 2 / levels.size**0.5
+
+
+def test_every_positive_gets_a_fresh_gaussian_background():
+    clean, noise, seen = np.tile(BLUE, (6, 3, 1, 8, 8)), GaussianBackground(), []
+    denoising_factor(lambda x: seen.append(x) or x, noise(clean, RNG(5)), clean, noise)
+    frames = torch.cat(seen[1:]).reshape(17 * 6 * 3 * 3, -1)  # each channel of the anchors and the 16 positives
+    assert np.abs(np.corrcoef(frames) - np.eye(len(frames))).max() < 0.2
+
+
+@pytest.mark.parametrize("kind", ["gaussian", "projection"])
+def test_correlated_noise_is_ar1_with_its_full_spread_from_the_first_step(kind):
+    noise, rng = (
+        make_noise(EnvArgs(noise=kind, noise_std=4, noise_mean=-2, noise_dim=40, noise_correlation=0.9)),
+        RNG(0),
+    )
+    episodes = np.array(
+        [[corrupt(np.ones(1)) for _ in range(8)] for corrupt in (noise.episode(rng) for _ in range(200))]
+    )
+    clean = RNG(1).normal(size=(500, 1))
+    unmix = np.linalg.lstsq(noise(clean, RNG(2)), GaussianNoise(40, 4, -2)(clean, RNG(2)))[0]
+    values = (episodes @ unmix)[:, :, 1:]
+    np.testing.assert_allclose(values.mean(axis=(0, 2)), -2, atol=0.15)
+    np.testing.assert_allclose(values.std(axis=(0, 2)), 4, atol=0.1)
+    lagged = [np.corrcoef(values[:, 0].ravel(), values[:, lag].ravel())[0, 1] for lag in range(8)]
+    np.testing.assert_allclose(lagged, 0.9 ** np.arange(8), atol=0.03)
+    assert abs(np.corrcoef(values[:-1, -1].ravel(), values[1:, 0].ravel())[0, 1]) < 0.04  # nothing crosses a reset
+
+
 def test_video_advances_one_frame_a_step_and_an_image_stays():
     rng, starts = RNG(0), set()
     for _ in range(10):
@@ -102,6 +137,50 @@ def test_df_of_known_encoders():
     assert state_df(lambda x: x.sum(1))[0] == pytest.approx((17**0.5 - 4) / (17**0.5 + 4), abs=0.008)
     assert state_df(lambda x: 1024 * x)[0] == state_df(lambda x: x)[0]
     assert state_df(lambda x: 0 * x) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("noise", [GaussianNoise(8, 4), ProjectedNoise(8, 4), GaussianNoise(8, 1)])
+def test_anchors_that_were_rescaled_after_the_noise_are_refused(noise):
+    clean = RNG(0).normal(size=(500, 3))
+    anchors = noise(clean, RNG(1))
+    assert denoising_factor(lambda x: x, anchors, clean, noise)[1] > 0
+    for changed in ((anchors - anchors.mean(0)) / anchors.std(0), anchors / ([1] * 3 + [4] * 8), anchors[:, 1:]):
+        with pytest.raises(RunError, match="belongs in the encoder"):
+            denoising_factor(lambda x: x, changed, clean, noise)
+
+
+def test_a_users_own_noise_is_trusted():
+    class Uniform(GaussianNoise):
+        def __call__(self, clean, rng):
+            return np.hstack([rng.uniform(size=clean.shape), clean])
+
+    clean = RNG(0).normal(size=(200, 1))
+    assert denoising_factor(lambda x: x[:, 1:], Uniform()(clean, RNG(1)), clean, Uniform())[0] == 1
+
+
+def test_a_random_encoder_is_named():
+    with pytest.warns(UserWarning, match="encoder is random"):
+        state_df(lambda x: torch.nn.functional.dropout(x[:, :1]))
+
+
+@pytest.mark.parametrize("noise", [GaussianBackground(), Background(NUMBERED)])
+def test_backgrounds_take_either_kind_of_stack_and_need_blue(noise):
+    clean = np.tile(BLUE, (20, 3, 1, 1, 1))
+    clean[:, :, 0, 0, 0] = 200
+    flat = clean.reshape(20, 9, 4, 4)
+    scores = [denoising_factor(lambda x: x, noise(each, RNG(0)), each, noise) for each in (clean, flat)]
+    assert scores[0] == scores[1]
+    with pytest.raises(RunError, match="belongs in the encoder"):
+        denoising_factor(lambda x: x, noise(flat, RNG(0)) / 255, flat, noise)
+    with pytest.raises(RunError, match="no blue"):
+        denoising_factor(lambda x: x, 0 * flat, 0 * flat, noise)
+
+
+def test_df_raw_is_the_observations_own_df_and_changes_no_other_column():
+    args = EnvArgs("Pendulum-v1", noise_std=0.2, eval_episodes=2)
+    with closing(Evaluator(args, make_noise(args))) as evaluator:
+        plain, raw = (evaluator(lambda obs: obs[:, 0, :1] * 0, {"": lambda x: x}, 0, raw) for raw in (False, True))
+    assert raw == plain | {"df_raw": plain["df"]}
 
 
 def test_a_negative_is_never_the_anchor_itself():
@@ -145,7 +224,7 @@ def test_episodes_of_different_lengths_each_count_whole():
 
 
 @pytest.mark.renders
-@pytest.mark.parametrize("env_id", PIXEL_TASKS.split())
+@pytest.mark.parametrize("env_id", [task if "walk" in task[-4:] else slow(task) for task in PIXEL_TASKS.split()])
 def test_the_mask_keeps_the_body_and_replaces_sky_and_floor(env_id):
     import mujoco
 
@@ -164,7 +243,7 @@ def test_the_mask_keeps_the_body_and_replaces_sky_and_floor(env_id):
 
 
 @pytest.mark.renders
-@pytest.mark.parametrize("noise", ["gaussian", "image", "image-gray", "video", "video-gray"])
+@pytest.mark.parametrize("noise", ["gaussian", "image", slow("image-gray"), "video", slow("video-gray")])
 def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, backgrounds):
     folder = None if noise == "gaussian" else backgrounds / "train"
     args = EnvArgs(obs="pixels", noise=noise, background_dir=folder, image_size=32, action_repeat=100)

@@ -5,17 +5,15 @@ the network's linear, convolution and LayerNorm layers in forward order. A netwo
 tensors, their product with a fixed probe]: `gradients` for each phase of the first update, `change` after both.
 """
 
-import importlib.util
 import json
 import math
 import re
-import sys
 import zlib
 
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, make_agent, parse, script
+from helpers import ROOT, edited_copy, make_agent, parse, script
 from torch import nn
 
 UPDATES = json.loads((ROOT / "tests/data/update_values.json").read_text())["cases"]
@@ -76,7 +74,7 @@ def entry(tensors):
     norm = math.sqrt(sum(tensor.square().sum().item() for tensor in tensors.values()))
     return [
         norm,
-        sum((tensor * values(f"probe.{name}", tensor.shape)).sum().item() for name, tensor in tensors.items()),
+        sum((tensor.cpu() * values(f"probe.{name}", tensor.shape)).sum().item() for name, tensor in tensors.items()),
     ]
 
 
@@ -87,9 +85,9 @@ def assert_entries(ours, expected, where):
     assert {network for network, got in ours.items() if np.any(got)} == set(expected), where
 
 
-def check_update(case, monkeypatch):
+def check_update(case, monkeypatch, device="cpu"):
     method, _, flags = case.removesuffix(", small latents").partition(" ")
-    agent = make_agent(method, f"--action-repeat 4 {flags}")  # which makes the reward range 4
+    agent = make_agent(method, f"--action-repeat 4 {flags}", device)  # which makes the reward range 4
     networks, gradients = named_tensors(agent), {}
     start = {name: known_weight(name, p.shape) for tensors in networks.values() for name, p in tensors.items()}
     if case.endswith("small latents"):
@@ -105,15 +103,17 @@ def check_update(case, monkeypatch):
 
     for phase, optimizer in agent.optimizers.items():
         optimizer.register_step_pre_hook(lambda optimizer, *_, phase=phase: record(phase, optimizer))
-    monkeypatch.setattr(torch, "randn", lambda shape, **_: values("eps", shape))
-    monkeypatch.setattr(torch, "randperm", lambda n, **_: torch.tensor([3, 0, 2, 7, 1, 4, 5, 6]))
+    monkeypatch.setattr(torch, "randn", lambda shape, **_: values("eps", shape).to(device))
+    monkeypatch.setattr(torch, "randperm", lambda n, **_: torch.tensor([3, 0, 2, 7, 1, 4, 5, 6], device=device))
     for _ in range(2):
-        agent.update(known_batch(method, "pixels" in flags))
+        agent.update(script(method).Batch(*(part.to(device) for part in known_batch(method, "pixels" in flags))))
 
     assert list(gradients) == list(UPDATES[case]["gradients"])
     for phase, expected in UPDATES[case]["gradients"].items():
         assert_entries(gradients[phase], expected, f"{phase} gradient")
-    change = {net: entry({k: p.detach() - start[k] for k, p in tensors.items()}) for net, tensors in networks.items()}
+    change = {
+        net: entry({k: p.detach().cpu() - start[k] for k, p in tensors.items()}) for net, tensors in networks.items()
+    }
     assert_entries(change | {"log_alpha": agent.log_alpha.item() - math.log(0.1)}, UPDATES[case]["change"], "change")
 
 
@@ -166,12 +166,7 @@ def test_loss(case):
     ],
 )  # fmt: skip
 def test_a_planted_fault_is_caught(case, right, wrong, monkeypatch, tmp_path):
-    name = f"{re.match('[a-z]+', case)[0]}_continuous"
-    source = (ROOT / f"algos/{name}.py").read_text()
-    assert source.count(right) == 1
-    (tmp_path / f"{name}.py").write_text(source.replace(right, wrong))
-    spec = importlib.util.spec_from_file_location(f"algos.{name}", tmp_path / f"{name}.py")
-    monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(sys.modules[spec.name])
+    method = re.match("[a-z]+", case)[0]
+    edited_copy(method, tmp_path, monkeypatch, {right: wrong}, name=method)
     with pytest.raises(AssertionError, match=r"gradient|change"):
         check_update(case, monkeypatch)

@@ -13,14 +13,17 @@ import pytest
 import torch
 from helpers import (
     METHODS,
+    PIXELS,
     TINY,
     assert_same_run,
     checkpoint,
     command,
+    crash_at_update,
     evaluations,
     parse,
     run,
     script,
+    slow,
     train,
     wait_for,
 )
@@ -28,24 +31,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from common import RunError
 
-PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --learning-starts 10 --eval-episodes 1"
-PIXELS += " --checkpoint-frequency 10 --eval-frequency 20 --total-timesteps 30"
-
 
 def curves(folder):
     events = EventAccumulator(str(folder)).Reload()
     return {tag: [event.step for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
-
-
-def crash_at_update(monkeypatch, method, count):
-    update, calls = script(method).Agent.update, iter(range(1, 10**9))
-
-    def failing(agent, batch):
-        if next(calls) == count:
-            raise KeyboardInterrupt
-        return update(agent, batch)
-
-    monkeypatch.setattr(script(method).Agent, "update", failing)
 
 
 def test_a_runs_folder_and_schedule(tmp_path):
@@ -59,7 +48,7 @@ def test_a_runs_folder_and_schedule(tmp_path):
     assert [row["step"] for row in rows] == ["0", "400", "800", "1040"]
     assert ",".join(rows[0]) == (
         "step,return,df,pos,neg,df_isolated,pos_isolated,neg_isolated,"
-        "return_ood,df_ood,pos_ood,neg_ood,df_ood_isolated,pos_ood_isolated,neg_ood_isolated"
+        "return_ood,df_ood,pos_ood,neg_ood,df_ood_isolated,pos_ood_isolated,neg_ood_isolated,df_raw,df_ood_raw"
     )
     assert {state[0]["step"].item() for state in checkpoint(tmp_path)["optimizers"].values()} == {40 + 150}
     assert not list(tmp_path.glob("replay-*"))
@@ -71,8 +60,14 @@ def test_a_runs_folder_and_schedule(tmp_path):
     ).keys()
 
 
-@pytest.mark.parametrize("noise", ["projection", pytest.param("video", marks=pytest.mark.renders)])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    ("method", "noise"),
+    [
+        *((method, "projection") for method in METHODS),
+        pytest.param("simsr", "video", marks=pytest.mark.renders),
+        *(pytest.param(m, "video", marks=[pytest.mark.renders, pytest.mark.slow]) for m in METHODS if m != "simsr"),
+    ],
+)
 def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypatch, backgrounds):
     flags, crash = "--noise projection --buffer-size 50", 60
     if noise == "video":
@@ -86,7 +81,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
     assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=pytest.mark.renders("osmesa"))])
+@pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=[pytest.mark.renders("osmesa"), pytest.mark.slow])])
 def test_kill_9_then_the_printed_command(pixels, tmp_path):
     flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 1200"
     environment = os.environ | {"MUJOCO_GL": "osmesa" if pixels else "disable"}
@@ -105,7 +100,7 @@ def test_kill_9_then_the_printed_command(pixels, tmp_path):
     assert curves(folder) == curves(tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("write", range(1, 12))
+@pytest.mark.parametrize("write", [write if write % 2 else slow(write) for write in range(1, 12)])
 def test_a_full_disk_at_any_write_leaves_a_run_that_resumes_exactly(write, tmp_path, monkeypatch):
     calls, flags = iter(range(1, 999)), "--buffer-size 20 --eval-episodes 1"
 
@@ -195,6 +190,10 @@ def test_ood_backgrounds_video_capture_and_a_changed_bank(tmp_path, backgrounds)
     for step in (10, 20, 30):
         with av.open(folder / f"video-{step}.mp4") as video:
             assert len(list(video.decode(video=0))) == 5
+    moved = shutil.copytree(clips, tmp_path / "moved")
+    train("sac", folder, flags.replace(str(clips), str(moved)))  # a bank is known by its content
+    config = json.loads((folder / "config.json").read_text())
+    assert config["renderer"].startswith(("egl: ", "osmesa: ")) and config["replay_device"] == "cpu"
     (clips / "train" / banks[0]["files"][0]).unlink()
     with pytest.raises(RunError, match=r"backgrounds .* have changed"):
         train("sac", folder, flags)
@@ -207,6 +206,7 @@ def test_runs_started_in_one_second_get_two_folders(tmp_path, monkeypatch):
     assert evaluations(next((tmp_path / "runs").iterdir()))[0]["df"] == ""
 
 
+@pytest.mark.slow
 def test_sac_learns_pendulum(tmp_path):
     flags = "--env-id Pendulum-v1 --noise none --total-timesteps 10000 --replay-ratio 0.4 --hidden-dim 64 --threads 1"
     rows = evaluations(script("sac").main(parse("sac", flags, "--device", "cpu", "--run-dir", tmp_path)))

@@ -25,9 +25,9 @@ def shared_lines(method):
     text = re.sub(r'(?s)^""".*?"""', "", source(method))
     text = re.sub(r"(?s)(class Args\(EnvArgs\):\n).*?(    layer_norm:)", r"\1\2", text)
     text = re.sub(r"(?s)# -+ The method -+\n.*?(# -+ Networks)", r"\1", text)
-    text = re.sub(r"(?s)def (check_method|latent_model)\(.*?\n\n\n", "", text)
+    text = re.sub(r"(?s)def check_method\(.*?\n\n\n", "", text)
     lines = [line for line in text.splitlines() if not line.strip().startswith(tuple(f"{f}:" for f in OWN_FLAGS))]
-    return [line for line in lines if not re.search(r"self\.reward_range|from typing", line)]
+    return [line for line in lines if not re.search(r"self\.reward_range", line)]
 
 
 def difference(a, b, names):
@@ -39,11 +39,11 @@ def test_the_metric_scripts_share_everything_but_the_method(method):
     assert not (lines := difference(shared_lines("simsr"), shared_lines(method), ["simsr", method])), "\n".join(lines)
 
 
-@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 17)])
+@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 19)])
 def test_the_baselines_only_leave_lines_out(method, fuller, lacks):
     lines = difference(shared_lines(fuller), shared_lines(method), [fuller, method])
     added = [line[1:].strip() for line in lines[2:] if line[0] == "+"]
-    assert added == (["args.check(may_be_zero=MAY_BE_ZERO)"] if method == "sac" else []), "\n".join(lines)
+    assert not added, "\n".join(lines)
     assert sum(line[0] == "-" for line in lines[2:]) == lacks, "\n".join(lines)
 
 
@@ -59,5 +59,8 @@ def test_helpers_of_the_same_name_are_the_same():
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_method_ends_within_200_lines(method):
-    assert source(method).split(" Networks -")[0].count("\n") <= 200
+def test_a_script_reads_in_order_and_stays_within_880_lines(method):
+    text = source(method)
+    marks = ["The method -", "Networks -", "Replay -", "The update -", "def train(", "Nothing below", "class Run"]
+    places = [text.index(mark) for mark in marks]
+    assert places == sorted(places) and text.count("\n") <= 880

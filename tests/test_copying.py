@@ -1,0 +1,177 @@
+"""What a user does with a copy of a script: new flags, a new head, the method pasted elsewhere, a trained agent."""
+
+import functools
+import re
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from _report import results
+from helpers import (
+    METHODS,
+    METRIC_METHODS,
+    ROOT,
+    assert_same_run,
+    checkpoint,
+    crash_at_update,
+    edited_copy,
+    make_agent,
+    make_batch,
+    parse,
+    script,
+    train,
+)
+from torch import nn
+
+from common import RunError, files
+
+NEW_FLAGS = {
+    "@dataclass\nclass Args(EnvArgs):\n": """import enum
+
+class Mode(enum.Enum):
+    FAST = 1
+    SLOW = 2
+
+@dataclass(frozen=True)
+class Head:
+    width: int = 4
+
+@dataclass
+class Args(EnvArgs):
+    inverse_coef: float = 1.0
+    no_shift: bool = False
+    floor: float = -3.0
+    drop: float = 0.0
+    note: str = ""
+    limit: float | None = 5.0
+    clip: float | None = 1.0
+    rough: int = 0.5
+    sizes: tuple[int, ...] = (1, 2)
+    table: Path = Path("a")
+    mode: Mode = Mode.FAST
+    head: Head = Head()
+"""
+}
+TYPED = "--no-shift --floor -9 --sizes 3 4 5 --table b/c --mode SLOW --head.width 7 --limit None --clip inf"
+INVERSE_HEAD = {
+    "\n    @functools.cached_property\n": "        self.inverse = nn.Linear(2 * args.latent_dim, action_dim)\n"
+    "        self.frozen = nn.Linear(1, 1).requires_grad_(False)\n\n"
+    "    @functools.cached_property\n"
+}
+INVERSE_LOSS = {
+    "        losses = {}\n": "        guess = self.inverse(torch.cat([z, self.encoder(batch.next_obs)], dim=-1))\n"
+    '        losses = {"inverse": (args.inverse_coef, F.mse_loss(guess, batch.action))}\n'
+}
+
+
+@pytest.mark.filterwarnings("ignore:The field")
+def test_an_eighth_method_gets_its_flags_learns_resumes_loads_and_is_reported(tmp_path, monkeypatch):
+    mine = edited_copy("simsr", tmp_path, monkeypatch, NEW_FLAGS | INVERSE_HEAD | INVERSE_LOSS)
+    flags = f"{TYPED} --env-id toy_envs:Limited-v0 --action-repeat 5 --noise none --replay-ratio 1"
+    unbroken = train("mine", tmp_path / "runs/unbroken", flags, "--num-envs", 4)
+    agent = mine.load_agent(unbroken)
+    for args in (parse("mine", TYPED), parse("mine", "--load", unbroken), agent.args):
+        assert (args.no_shift, args.floor, args.sizes, args.limit, args.clip) == (True, -9, (3, 4, 5), None, np.inf)
+        assert (args.table, args.mode, args.head) == (Path("b/c"), mine.Mode.SLOW, mine.Head(7))
+    assert parse("mine", "--no-no-shift --floor -3 --load", unbroken).floor == -3
+
+    action = torch.linspace(-1, 1, 20)[:, None]  # the task shows its last action, rescaled to [2, 6]
+    obs = torch.tensor([0.5, 0, 0]).repeat(20, 1)
+    next_obs = torch.cat([torch.tensor([0.5, 5]).repeat(20, 1), 4 + 2 * action], 1)
+    guess = agent.representation.inverse(torch.cat([agent.encoder(obs), agent.encoder(next_obs)], 1))
+    assert F.mse_loss(guess, action) < action.var() / 2
+
+    crash_at_update(monkeypatch, "mine", 90)
+    with pytest.raises(KeyboardInterrupt):
+        train("mine", tmp_path / "resumed", flags, "--num-envs", 4)
+    assert_same_run(train("mine", tmp_path / "resumed", flags, "--num-envs", 4), unbroken)
+    (cell,) = results.summarise(results.read_runs(tmp_path / "runs")).to_dict("records")
+    assert (cell["method"], cell["return"]) == ("mine", 5)
+
+
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_a_new_head_trains_with_no_further_edit(method, tmp_path, monkeypatch):
+    edited_copy(method, tmp_path, monkeypatch, INVERSE_HEAD)
+    representation = make_agent("mine").representation
+    stepped = {parameter for group in representation.optimizer.param_groups for parameter in group["params"]}
+    assert representation.inverse.weight in stepped
+    assert stepped == {parameter for parameter in representation.parameters() if parameter.requires_grad}
+
+
+def pasted(method):
+    """The method's section, run with only the names that its first comment asks for."""
+    section = re.search(r"(?s) The method -+\n(.*?)# -+ Networks", (ROOT / f"algos/{method}_continuous.py").read_text())
+    names = {"torch": torch, "F": F, "nn": nn, "Tensor": torch.Tensor, "Adam": torch.optim.Adam}
+    names |= {"functools": functools, "Args": SimpleNamespace}
+    assert all(name in section[1].splitlines()[0] for name in names)
+    exec(section[1], names)
+    return SimpleNamespace(**names)
+
+
+def small_agent(module, args, seed):
+    torch.manual_seed(seed)
+    encoders = [nn.Sequential(nn.Flatten(), nn.Linear(12, args.latent_dim), *module.normalisation(args)) for _ in "ab"]
+    return module.Representation(*encoders, 3, args, torch.device("cpu"))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_the_method_pasted_beside_a_cleanrl_buffer_gives_the_same_losses(method):
+    args, batch = parse(method, "--rp-coef 1" * (method == "simsr")), make_batch(method)
+    foreign = SimpleNamespace(**batch._asdict() | {"reward": batch.reward[:, None]})
+    ours = small_agent(script(method), args, 0).losses(batch)
+    theirs = small_agent(pasted(method), SimpleNamespace(**vars(args)), 0).losses(foreign)
+    torch.testing.assert_close(theirs, ours, rtol=0, atol=0)
+
+
+def test_the_critics_take_a_cleanrl_buffer_too():
+    batch, losses = make_batch("sac"), []
+    for each in (batch, batch._replace(reward=batch.reward[:, None], terminated=batch.terminated[:, None])):
+        torch.manual_seed(0)
+        losses.append(make_agent("sac").update(each))
+    torch.testing.assert_close(*losses, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", METRIC_METHODS)
+def test_a_pasted_methods_draws_follow_the_seed(method):
+    agents = [small_agent(script(method), parse(method, "--seed", seed), seed) for seed in (1, 1, 2)]
+    first, again, other = (torch.randperm(99, generator=agent.rng).tolist() for agent in agents)
+    assert first == again != other
+
+
+def test_only_tensorboards_full_disk_is_quiet(monkeypatch):
+    reported = []
+    monkeypatch.setattr(threading, "excepthook", lambda failure: reported.append(type(failure.thread).__name__))
+    files.quieten_tensorboard()
+
+    def fail():
+        raise OSError(28, "No space left on device")
+
+    for kind in (threading.Thread, type("Writer", (threading.Thread,), {"__module__": "tensorboard.summary"})):
+        (thread := kind(target=fail)).start()
+        thread.join()
+    assert reported == ["Thread"]
+
+
+def test_load_agent_builds_no_environment_and_acts_on_arrays(tmp_path, monkeypatch):
+    train("rap", tmp_path, "--total-timesteps 40 --isolated")
+    monkeypatch.setattr(script("rap"), "make_envs", None)
+    stream = torch.get_rng_state()
+    agent, obs = script("rap").load_agent(str(tmp_path)), np.random.default_rng(0).normal(size=(4, 1, 37))
+    assert torch.get_rng_state().equal(stream)
+    torch.testing.assert_close(dict(agent.state_dict()), dict(checkpoint(tmp_path)["agent"]), rtol=0, atol=0)
+    assert agent.act(obs).equal(agent.act(torch.tensor(obs).float())) and agent.act(obs).equal(agent.act(obs[:, 0]))
+    with pytest.raises(RunError, match="a run of rap, not sac"):
+        script("sac").load_agent(tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_typed_flag_wins_even_where_it_equals_another_settings_default():
+    args = parse("dbc", "--obs pixels --env-id walker-walk --hidden-dim 256 --no-layer-norm --action-repeat 8")
+    assert (args.hidden_dim, args.layer_norm, args.action_repeat, args.reward_range) == (256, False, 8, 8)
+    assert parse("dbc", "--env-id Pendulum-v1 --reward-range 8").reward_range == 8
+    assert parse("dbc", "--env-id Pendulum-v1").reward_range is None
