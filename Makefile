@@ -2,11 +2,14 @@
 PYTHON ?= $(shell for p in python3.12 python3.11 python3 python; do \
 	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
+PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal
+# The commit whose digits test-digits compares with the working tree's.
+export COMMIT ?= 7d344be
 # $(call apt,PACKAGES): install those that are missing, when run as root on Debian or Ubuntu.
 apt = if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(1) >/dev/null 2>&1; then \
 	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1); fi
 
-.PHONY: demo install test test-slurm lint
+.PHONY: demo install test test-slow test-compiled test-digits test-gpu test-slurm lint
 
 demo: install
 	$(BIN)/python algos/simsr_continuous.py --noise-std 4 --total-timesteps 20000
@@ -14,8 +17,22 @@ demo: install
 install: .venv/requirements.txt
 
 test: .venv/requirements-dev.txt
-	@$(call apt,libosmesa6 procps)
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	@$(call apt,libosmesa6 procps g++)
+	$(PYTEST)
+
+test-slow: .venv/requirements-dev.txt
+	@$(call apt,libosmesa6 procps texlive-latex-recommended)
+	$(PYTEST) -m slow
+
+test-compiled: .venv/requirements-dev.txt
+	@$(call apt,g++)
+	$(PYTEST) -m compiled
+
+test-digits: install
+	$(BIN)/python benchmark/evidence/same_digits.py --commit "$$COMMIT"
+
+test-gpu: .venv/requirements-dev.txt
+	$(BIN)/python benchmark/evidence/gpu_check.py
 
 test-slurm: .venv/requirements-dev.txt
 	@$(call apt,slurm-wlm munge procps)
@@ -26,7 +43,7 @@ lint: .venv/requirements-dev.txt
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	shellcheck -x .ci/run benchmark/*.sh benchmark/slurm.sbatch
+	shellcheck -x .ci/run benchmark/*.sh benchmark/_sweep/*.sh benchmark/slurm.sbatch
 	shellcheck --shell=bash --exclude=SC2034,SC2154 benchmark/studies/*.sh
 
 $(BIN)/pip:

@@ -1,4 +1,4 @@
-"""Run a script with its update compiled. Its flags, folder and output are the usual ones.
+"""Run a script on the CPU with its update compiled. Its flags, folder and output are the usual ones.
 
     python benchmark/compiled.py algos/simsr_continuous.py --noise-std 4
 
@@ -8,12 +8,12 @@ Either kind of run can resume the other's folder. config.json lists the compiled
 import ast
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import _shared  # noqa: F401  # finds common/
-from _compiler import CompiledUpdate, require_toolchain
 
 from common import RunError, require
 
@@ -28,7 +28,15 @@ def _record_leg(script: Any, folder: Path, first: int, last: int) -> None:
 
 def _compile_training(script: Any) -> None:
     """Have the script's `train` use the compiled update, and note that with each checkpoint."""
+    from _compiler import CompiledUpdate, require_toolchain  # only here, since it refuses another PyTorch
+
     train = script.train
+    check_args = script.check_args
+
+    def check_args_and_toolchain(args: Any) -> Any:
+        device = check_args(replace(args, device="cpu") if args.device == "auto" else args)
+        require_toolchain(device)
+        return device
 
     def train_compiled(*parts: Any) -> Any:
         agent = next(part for part in parts if isinstance(part, script.Agent))
@@ -45,6 +53,7 @@ def _compile_training(script: Any) -> None:
         run.save = record_and_save
         return train(*parts)
 
+    script.check_args = check_args_and_toolchain
     script.train = train_compiled
 
 
@@ -61,7 +70,7 @@ def _run(path: Path, flags: list[str]) -> None:
     sys.argv = [str(path), *flags]
     sys.path.insert(0, str(path.resolve().parent))
     exec(compile(ast.Module(statements[:-1], []), script.__file__, "exec"), vars(script))
-    for name in ("Agent", "Run", "train", "read_config", "write_atomically"):
+    for name in ("Agent", "Run", "check_args", "train", "read_config", "write_atomically"):
         require(hasattr(script, name), f"{unlike}. It must define {name}.")
     _compile_training(script)
     exec(compile(ast.Module(statements[-1:], []), script.__file__, "exec"), vars(script))
@@ -72,7 +81,6 @@ if __name__ == "__main__":
         print(__doc__)
         sys.exit(0 if sys.argv[1:] else 2)
     try:
-        require_toolchain()
         _run(Path(sys.argv[1]), sys.argv[2:])
     except RunError as error:
         sys.exit(f"error: {error}")

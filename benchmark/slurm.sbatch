@@ -4,8 +4,8 @@
 #SBATCH --open-mode=append
 #SBATCH --signal=B:USR1@60
 here=$1 list=$2 first_task=$3 runs=$4
-# shellcheck source=benchmark/_runs.sh
-source "$here/_runs.sh"
+# shellcheck source=benchmark/_sweep/runs.sh
+source "$here/_sweep/runs.sh"
 
 # Slurm requeues a preempted job, but not one that runs out of time. USR1 announces that.
 trap 'scontrol requeue "$slurm_task"; stop_runs' USR1

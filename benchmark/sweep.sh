@@ -3,8 +3,10 @@
 set -eo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 root=$(dirname "$here")
-# shellcheck source=benchmark/_runs.sh
-source "$here/_runs.sh"
+# shellcheck source=benchmark/_sweep/runs.sh
+source "$here/_sweep/runs.sh"
+# shellcheck source=benchmark/_sweep/slurm.sh
+source "$here/_sweep/slurm.sh"
 
 usage() {
   cat <<TEXT
@@ -20,11 +22,14 @@ STUDY is a file like those in benchmark/studies, or one of: $(cd "$here/studies"
   --eval-background-dir DIR  likewise; adds OOD evaluation
   --jobs N                   runs at once (default: one per GPU, else one per core; under Slurm, no limit)
   --out DIR                  where runs go (default: runs/STUDY)
+  --compile                  compile each run's update, on the CPU; see compiled.py
+  --redo                     set aside the runs of another version of their script, and run them again
   --dry-run                  print one command per run
   --status                   count done, running (or queued), failed and missing runs
   --slurm                    submit job arrays
   --sbatch OPTION            with --slurm, pass one option to sbatch; may be repeated
   --runs-per-gpu N           with --slurm, runs that share one array task (default: 1)
+  --max-queued N             with --slurm, keep your queued and running jobs within N
 
 The environment variable PYTHON chooses the interpreter.
 TEXT
@@ -39,8 +44,8 @@ load_study() {
   local file=$here/studies/$1.sh
   [[ -f $file ]] || file=$1
   [[ -f $file ]] || die "there is no study $1. sweep.sh --help lists them."
-  # shellcheck source=benchmark/_sets.sh
-  source "$here/_sets.sh"
+  # shellcheck source=benchmark/_sweep/sets.sh
+  source "$here/_sweep/sets.sh"
   algos=() envs=() seeds=() noises=() variants=("") flags=()
   eval "$(tr -d '\r' <"$file")" # a study is shell code; an editor may have given it Windows line ends
 }
@@ -68,7 +73,7 @@ read_options() {
       --algos | --envs | --seeds | --noises)
         while (($#)) && [[ $1 != --* ]]; do values+=("$1") && shift; done
         ((${#values[@]})) || die "$option needs at least one value." ;;
-      --background-dir | --eval-background-dir | --jobs | --out | --sbatch | --runs-per-gpu)
+      --background-dir | --eval-background-dir | --jobs | --out | --sbatch | --runs-per-gpu | --max-queued)
         [[ $1 ]] || die "$option needs a value."
         values=("$1") && shift ;;
     esac
@@ -84,6 +89,9 @@ read_options() {
       --runs-per-gpu) per_task=${values[0]} ;;
       --dry-run | --status) mode=${option#--} ;;
       --slurm) slurm=1 ;;
+      --max-queued) max_queued=${values[0]} ;;
+      --compile) launcher=("$here/compiled.py") ;;
+      --redo) stale=redo ;;
       -h | --help) usage && exit ;;
       --) flags+=("$@") && break ;;
       *) die "unknown option $option. Flags for the scripts go after --; see sweep.sh --help." ;;
@@ -118,8 +126,11 @@ check_options() {
       -h | --help) die "for a script's flags, run it alone: python algos/sac_continuous.py --help" ;;
     esac
   done
-  [[ ${jobs:-1}-${per_task:-1} =~ ^[1-9][0-9]*-[1-9][0-9]*$ ]] || die "--jobs and --runs-per-gpu take 1 or more."
-  [[ $slurm || ! $per_task${sbatch_options[*]} ]] || die "--sbatch and --runs-per-gpu need --slurm."
+  for value in "${jobs:-1}" "${per_task:-1}" "${max_queued:-1}"; do
+    [[ $value =~ ^[1-9][0-9]*$ ]] || die "--jobs, --runs-per-gpu and --max-queued take 1 or more, not $value."
+  done
+  [[ $slurm || ! $per_task$max_queued${sbatch_options[*]} ]] ||
+    die "--sbatch, --runs-per-gpu and --max-queued need --slurm."
 }
 
 # One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
@@ -134,29 +145,17 @@ list_commands() {
         for algo in "${algos[@]}"; do
           for variant in "${variants[@]}"; do
             name="$algo${variant:+ $variant}"
+            wanted "$name" "$noise" || continue
             read -ra words <<<"$name"
             name=${name// --/_}
-            printf '%q ' "$python" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" --env-id "$env" \
-              "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}" --run-dir
+            printf '%q ' "$python" "${launcher[@]}" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" \
+              --env-id "$env" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}" --run-dir
             printf '%q\n' "$out/${env//[^A-Za-z0-9_-]/-}/${noise//:/_}/${name//[^A-Za-z0-9_.-]/-}/seed-$seed"
           done
         done
       done
     done
   done | awk '!seen[$0]++'
-}
-
-# Every command, after a 1 if a task in Slurm's queue holds its folder, and else a 0.
-mark_queued() {
-  : >"$work/queue"
-  if [[ -f $out/slurm/tasks ]] && command -v squeue >/dev/null; then
-    squeue --noheader --array --user="$UID" --format=%i | awk '
-      FILENAME != "-" && ($1 in queued) { sub(/^[^ ]* /, ""); print }
-      FILENAME == "-" { queued[$1] }' - "$out/slurm/tasks" >"$work/queue"
-  fi
-  awk '{ folder = $0; sub(/.* --run-dir /, "", folder) }
-    FILENAME == "-" { queued[folder]; next }
-    { print (folder in queued), $0 }' - "$work/all" <"$work/queue"
 }
 
 # Print the counts and the failed runs' logs, and leave the commands still to run in $work/todo.
@@ -177,32 +176,18 @@ survey() {
   echo "$finished done, $running running, $failed failed, $missing missing"
 }
 
-# One array per MaxArraySize tasks. Under a limit each waits for the one before, so the limit holds over all.
-submit() {
-  local list size first last tasks job limit="" after=()
-  mkdir -p "$out/slurm"
-  list=$(mktemp "$out/slurm/commands.XXXXXX")
-  cat "$work/todo" >"$list"
-  size=$(scontrol show config | awk '$1 == "MaxArraySize" { print $3 }')
-  ((size > 0)) || die "this Slurm does not allow job arrays (MaxArraySize is ${size:-unknown})."
-  tasks=$((($(wc -l <"$list") + per_task - 1) / per_task))
-  [[ ! $jobs ]] || limit=%$((jobs < per_task ? 1 : jobs / per_task))
-  for ((first = 0; first < tasks; first += size)); do
-    last=$((tasks - first < size ? tasks - first - 1 : size - 1))
-    job=$(sbatch --parsable --array="0-$last$limit" --cpus-per-task="$per_task" --job-name="$study" "${after[@]}" \
-      --output="${out//\%/%%}/slurm/%A_%a.txt" "${sbatch_options[@]}" \
-      "$here/slurm.sbatch" "$here" "$list" "$first" "$per_task")
-    job=${job%%;*}
-    awk -v job="$job" -v first="$first" -v last="$last" -v runs="$per_task" \
-      '{ task = int((NR - 1) / runs) - first } 0 <= task && task <= last { print job "_" task, $0 }' \
-      "$list" >>"$out/slurm/tasks"
-    echo "submitted job array $job, with $((last + 1)) tasks"
-    [[ ! $limit ]] || after=(--dependency="afterany:$job")
-  done
+# Name the runs that another version of their script made, or with --redo set them aside.
+check_versions() {
+  local queued line
+  mark_queued | while read -r queued line; do
+    inspect_run "$line"
+    [[ $queued == 1 || $state == running ]] || printf '%s\0' "$script" "$folder"
+  done | "$python" "$here/_sweep/stale.py" "$1"
 }
 
 case $1 in "" | -h | --help) usage && exit $(($# == 0 ? 2 : 0)) ;; esac
 study=$(basename -- "$1" .sh) mode=run slurm="" jobs="" per_task="" backgrounds=() sbatch_options=()
+max_queued="" launcher=() stale=name
 out=runs/$study python=${PYTHON:-python3}
 [[ $PYTHON$VIRTUAL_ENV$CONDA_PREFIX || ! -x $root/.venv/bin/python ]] || python=$root/.venv/bin/python
 work=$(mktemp -d)
@@ -212,16 +197,21 @@ read_options "${@:2}"
 check_options
 out=$(absolute "${out%/}") per_task=${per_task:-1}
 list_commands >"$work/all"
-if [[ $mode == status ]]; then survey && exit; fi
+if [[ $mode == status ]]; then
+  check_versions name
+  survey
+  exit
+fi
 
 # Let the scripts check every task and setting, without going through the whole grid.
 every_env=("${envs[@]}")
 if [[ $mode == dry-run ]]; then where=nowhere; elif [[ $slurm ]]; then where=cluster; else where=here; fi
 seeds=("${seeds[0]}") envs=("${envs[0]}")
 list_commands | while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
-  "$python" "$here/_check.py" "$where" "${every_env[@]}" >&2 || exit 2
+  "$python" "$here/_sweep/check.py" "$where" "${every_env[@]}" >&2 || exit 2
 if [[ $mode == dry-run ]]; then cat "$work/all" && exit; fi
 
+check_versions "$stale"
 survey | tail -n 1
 [[ -s $work/todo ]] || exit 0
 if [[ $slurm ]]; then

@@ -1,14 +1,35 @@
-"""These skip without a GPU."""
+"""These skip without a GPU. gpu_check.py runs them, and counts a skip as a failure."""
+
+import json
+import os
 
 import pytest
 import torch
-from helpers import METHODS, checkpoint, make_agent, make_batch, script, train
+from helpers import (
+    METHODS,
+    PIXELS,
+    REHEARSING,
+    TINY,
+    checkpoint,
+    command,
+    evaluations,
+    kill_after_a_checkpoint,
+    make_agent,
+    make_batch,
+    run,
+    script,
+    train,
+)
+from test_reference import UPDATES, check_update
 
 pytestmark = pytest.mark.cuda
+needs_a_card = pytest.mark.skipif(REHEARSING, reason="cannot be rehearsed on the CPU")
+DEVICE = "cpu" if REHEARSING else "cuda"
 CASES = [*METHODS, "simsr --obs pixels", "simsr --isolated --ensemble-size 3 --rp-coef 1"]
 
 
 @pytest.mark.parametrize("case", CASES)
+@needs_a_card
 def test_a_graph_equals_eager_updates(case, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     (method, _, flags), weights = case.partition(" "), []
@@ -24,6 +45,7 @@ def test_a_graph_equals_eager_updates(case, monkeypatch):
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
 
 
+@needs_a_card
 def test_noise_and_pairing_are_fresh_on_each_replay():
     frozen = "--learning-rate 0 --model-lr 0 --alpha-lr 0"  # so that only the draws change the losses
     for method, name in (("mico", "metric"), ("dbc", "rp"), ("sac", "actor")):
@@ -33,6 +55,7 @@ def test_noise_and_pairing_are_fresh_on_each_replay():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@needs_a_card
 def test_an_update_never_waits_for_the_gpu(method):
     agent, batch = make_agent(method, device="cuda"), make_batch(method, device="cuda")
     agent.update(batch)
@@ -44,7 +67,42 @@ def test_an_update_never_waits_for_the_gpu(method):
     assert all(loss.isfinite() for loss in losses.values())
 
 
+@needs_a_card
 def test_a_run_moves_between_cpu_and_gpu(tmp_path):
     for leg, flags in enumerate(["--device cpu", "--device cuda --cuda-graph", "--device cuda", "--device cpu"], 1):
         train("simsr", tmp_path, f"{flags} --keep-replay --total-timesteps {80 * leg}")
         assert {state[0]["step"].item() for state in checkpoint(tmp_path)["optimizers"].values()} == {32 + 16 * leg}
+
+
+@pytest.mark.parametrize("case", UPDATES)
+def test_the_reference_updates_on_the_card(case, monkeypatch, request):
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    torch.set_default_dtype(torch.float64)
+    check_update(case, monkeypatch, DEVICE)
+
+
+@pytest.mark.parametrize("graph", ["", pytest.param("--cuda-graph", marks=needs_a_card)])
+def test_a_killed_run_resumes(graph, tmp_path):
+    flags = f"--device {DEVICE} {graph} --total-timesteps 1200"
+    folder = tmp_path / "killed"
+    kill_after_a_checkpoint(command("simsr", f"{TINY} {flags}", "--run-dir", folder), folder)
+    assert 0 < checkpoint(folder)["step"] < 1200
+    resumed, unbroken = (checkpoint(train("simsr", each, flags)) for each in (folder, tmp_path / "unbroken"))
+    assert {state[0]["step"].item() for state in resumed["optimizers"].values()} == {40 + 232}
+    torch.testing.assert_close(resumed["agent"], unbroken["agent"], rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("graph", ["", pytest.param("--cuda-graph", marks=needs_a_card)])
+def test_a_run_with_replay_on_the_host(graph, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+    for total in (80, 160):
+        train("simsr", tmp_path, f"--device {DEVICE} {graph} --keep-replay --total-timesteps {total}")
+    assert json.loads((tmp_path / "config.json").read_text())["replay_device"] == "cpu"
+    assert checkpoint(tmp_path)["optimizers"]["critic"][0]["step"] == 40 + 24
+
+
+def test_a_pixel_run_under_egl(tmp_path):
+    words = command("simsr", f"{TINY} {PIXELS} --device {DEVICE}", "--run-dir", tmp_path)
+    result = run(words, env=os.environ | {"MUJOCO_GL": "osmesa" if REHEARSING else "egl"})
+    assert result.returncode == 0, result.stderr
+    assert "the CPU draws the frames" not in result.stderr and evaluations(tmp_path)[-1]["step"] == "30"

@@ -1,9 +1,10 @@
-import exact_metric
 import numpy as np
 import pytest
+from evidence import exact_metric
+from helpers import slow
 
 
-@pytest.mark.parametrize(("method", "scale"), [("rdbc", None), ("simsr", 0.4), ("mico", 0.15)])
+@pytest.mark.parametrize(("method", "scale"), [slow("rdbc", None), ("simsr", 0.4), slow("mico", 0.15)])
 def test_the_learned_metric_is_the_exact_one(method, scale):
     # Unrolled by hand: the rewards that each state meets on its way down the chain, discounted by 0.5.
     rewards = np.array([[0, 0.3, 0.4, 0.7, 0.8, 1][max(s - t, 0)] for s in range(6) for t in range(6)]).reshape(6, 6)

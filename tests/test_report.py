@@ -1,25 +1,26 @@
 """The report, on made-up run folders whose statistics are worked out by hand."""
 
 import json
+import os
+import re
 import shutil
 from dataclasses import asdict
 
-import _figures
-import _results
 import pandas as pd
 import pytest
 import report
-from helpers import METHODS, parse, train
+from _report import figures, results
+from helpers import METHODS, parse, script, train
 
 
 def fake_run(root, score, case="sac", total=2_050_000, upto=None, method=None, **own):
     """A folder whose return is `score` in the scoring window on average, and 0 before it."""
-    script, _, flags = case.partition(" ")
-    args = asdict(parse(script, f"--total-timesteps {total} {flags}")) | own
+    name, _, flags = case.partition(" ")
+    args = asdict(parse(name, f"--total-timesteps {total} {flags}")) | own
     folder = root / str(len(list(root.iterdir())))
     folder.mkdir()
     args["exp_name"] = own.get("exp_name", method or args["exp_name"])
-    (folder / "config.json").write_text(json.dumps({"format": 1, "method": method or script, "args": args}))
+    (folder / "config.json").write_text(json.dumps({"format": 1, "method": method or name, "args": args}))
     rows = []
     for step in range(0, (total if upto is None else upto) + 1, 10_000):
         value = (score + (step - 2_005_000) / 1e4) * (step > 1_950_000) if total == 2_050_000 else score * step / total
@@ -95,7 +96,7 @@ def test_methods_are_averaged_over_the_same_tasks_only(tmp_path):
     for task, scores in {"walker-walk": (100, 400), "cheetah-run": (300, 500), "hopper-hop": (9000,)}.items():
         for method, score in zip(METHODS, scores, strict=False):
             fake_run(tmp_path, score, f"{method} --env-id {task}")
-    result, tasks = _results.over_tasks(_results.summarise(_results.read_runs(tmp_path)), "return")
+    result, tasks = results.over_tasks(results.summarise(results.read_runs(tmp_path)), "return")
     assert tasks == ["cheetah-run", "walker-walk"] and list(result["mean"]) == pytest.approx([200, 450])
     assert list(result.ci95) == pytest.approx([1270.6, 635.3], abs=0.05)  # t(0.975, 1) = 12.706, times half the gap
 
@@ -109,12 +110,12 @@ def test_a_csv_that_a_spreadsheet_saved_gives_the_same_score(style, tmp_path):
         path, index=False, encoding="utf-8-sig", lineterminator="\r\n", **style
     )
     path.write_bytes(path.read_bytes() + style.get("sep", ",").encode() * 2 + b"\r\n")
-    assert list(_results.read_runs(tmp_path)["return"]) == [pytest.approx(123.5)]
+    assert list(results.read_runs(tmp_path)["return"]) == [pytest.approx(123.5)]
 
 
 def test_steps_with_thousands_separators_are_not_read_as_fractions(tmp_path):
     (fake_run(tmp_path, 1, total=10_000) / "eval.csv").write_text("step;return;df\n0;1,5;0\n10.000;2,5;0,5\n")
-    assert "thousands separators" in _results.read_runs(tmp_path).status[0]
+    assert "thousands separators" in results.read_runs(tmp_path).status[0]
 
 
 def test_names_stay_text(tmp_path):
@@ -123,6 +124,7 @@ def test_names_stay_text(tmp_path):
     assert r"| =a\|\*b\* \<i\>\$\\x\$ (sac) |" in text and summary.agent[0].startswith("'=a|")
 
 
+@pytest.mark.slow
 def test_each_view_appears_when_the_runs_allow_it(tmp_path):
     cases = ["sac", "sac --noise-std 2", "sac --noise-dim 2", "simsr", "simsr --basic", "simsr --isolated"]
     cases += [f"sac --noise projection --noise-std {std}" for std in (1, 2)]
@@ -138,14 +140,15 @@ def test_each_view_appears_when_the_runs_allow_it(tmp_path):
     views += ["Design and ZP", "DF of isolated", "Task difficulty"]
     assert [view for view in views if f"### {view}" not in text] == []
     assert list(summary.gap.dropna()) == [30, 30]
-    assert text.count("![") == len(list((tmp_path / "report").glob("*.png")))
+    linked = re.findall(r"\]\((.*?)\)", text)
+    assert len(linked) == len(set(linked)) and all((tmp_path / "report" / name).exists() for name in linked)
 
 
 def test_difficulty_uses_only_settings_that_everyone_ran(tmp_path):
     scores = {"sac": 100, "sac --noise-std 2": 60, "rap": 300, "rap --noise-std 2": 140, "rap --noise-std 8": 0}
     for case, score in scores.items():
         fake_run(tmp_path, score, case)
-    table, settings = _results.difficulty(_results.summarise(_results.read_runs(tmp_path)))
+    table, settings = results.difficulty(results.summarise(results.read_runs(tmp_path)))
     assert len(settings) == 2 and list(table.iloc[0]) == pytest.approx([150, 220, 80, 100])
 
 
@@ -155,11 +158,12 @@ def test_curves_show_the_isolated_encoder_and_tell_all_agents_apart(tmp_path):
             fake_run(tmp_path, 500, f"rdbc {variant} {norm}", total=10_000)
     for method in ("mine", "simsr2"):
         fake_run(tmp_path, 500, "simsr --isolated", total=10_000, method=method)
-    runs = _results.read_runs(tmp_path)
+    runs = results.read_runs(tmp_path)
     assert "mine --isolated" in list(runs.agent)
-    panels = {axes.get_ylabel(): axes.lines for axes in _figures.curves(runs, _results.summarise(runs)).axes}
+    figure = figures.curves(runs, results.summarise(runs), ["return", "df_isolated"])
+    panels = {axes.get_ylabel(): axes.lines for axes in figure.axes}
     assert [line.get_ydata()[-1] for line in panels["isolated DF"]] == [0.25, 0.25]
-    assert len({(line.get_color(), str(line._unscaled_dash_pattern)) for line in panels["return"]}) == 8
+    assert len({(line.get_marker(), str(line._unscaled_dash_pattern)) for line in panels["return"]}) == 8
 
 
 def test_a_copy_of_rap_is_one_method_on_every_task(tmp_path):
@@ -180,9 +184,10 @@ def test_a_run_that_two_versions_of_a_script_made_is_marked(tmp_path):
         assert ("| 1† |" in write(tmp_path)[0]) == marked
 
 
+@pytest.mark.slow
 def test_the_papers_own_views(tmp_path):
     report._main(out=tmp_path, paper=True)
-    assert len(list(tmp_path.glob("*.png"))) == 5
+    assert len(list(tmp_path.glob("*.pdf"))) == len(list(tmp_path.glob("figure-?.png"))) == 5
 
 
 def test_a_real_run_is_read(tmp_path):
@@ -199,3 +204,90 @@ def test_only_keeps_the_named_methods(tmp_path):
     assert list(pd.read_csv(tmp_path / "report/summary.csv").agent) == ["simsr"]
     with pytest.raises(SystemExit, match="simsr --basic"):
         report._main(tmp_path, only=("simsrr",))
+
+
+def statuses(root):
+    runs = results.read_runs(root)
+    return dict(zip(runs.folder, runs.status, strict=True))
+
+
+def test_runs_behind_links_count_once_and_hidden_ones_not_at_all(tmp_path):
+    root, scratch = tmp_path / ".runs", tmp_path / "scratch"
+    root.mkdir(), scratch.mkdir()
+    shutil.copytree(fake_run(root, 1, total=10_000), root / ".trash/old")
+    fake_run(scratch, 2, "sac --seed 2", total=10_000)
+    for link, target in {root / "a": scratch, root / "b": scratch, scratch / "loop": root}.items():
+        link.symlink_to(target)
+    assert statuses(root) == {"0": "finished", "a/0": "finished"}
+    shutil.rmtree(scratch)
+    assert statuses(root)["a"].startswith("unreachable")
+
+
+def test_two_different_runs_with_one_seed_are_both_named(tmp_path):
+    fake_run(tmp_path, 1, total=10_000), fake_run(tmp_path, 2, total=10_000)
+    assert statuses(tmp_path)["1"].startswith("duplicate: 0 is counted, and 1 is a different run")
+
+
+def test_only_the_reports_own_files_are_removed_and_names_keep_their_meaning(tmp_path):
+    fake_run(tmp_path, 1, "sac --noise-std 4", total=10_000)
+    out, theirs = tmp_path / "report", {"figure-2 copy.png", "figure-9.png", "notes.tex"}
+    out.mkdir()
+    (out / "report.md").write_text("![Figure 7](figure-7.png)")  # as the first release wrote it
+    for name in {*theirs, "figure-7.png"}:
+        (out / name).touch()
+    write(tmp_path)
+    pdf = (out / "curves-gaussian-std4-m32-state-10000-steps.pdf").read_bytes()
+    assert b"/FontFile2" in pdf and b"/Type3" not in pdf and not (out / "figure-7.png").exists()
+    before = {path.name for path in out.iterdir()}
+    other = fake_run(tmp_path, 2, "sac --noise-std 0.2", total=10_000)
+    write(tmp_path)
+    assert (out / "curves-gaussian-std4-m32-state-10000-steps.pdf").read_bytes() == pdf
+    shutil.rmtree(other)
+    write(tmp_path)
+    assert {path.name for path in out.iterdir()} == before >= {*theirs, "figure-1.png"}
+
+
+def test_a_folder_whose_name_is_not_utf8(tmp_path):
+    root = tmp_path / os.fsdecode(b"r\xe9sultats")
+    root.mkdir()
+    fake_run(root, 1, upto=0).rename(root / os.fsdecode(b"caf\xe9"))
+    assert "caf\\\\xe9" in write(root)[0]
+
+
+def test_loaded_runs_are_pooled_by_their_training(tmp_path):
+    evaluated = tmp_path / "evaluated"
+    for seed, std in [(1, 4), (2, 4), (1, 2)]:
+        source = train("sac", tmp_path / f"{seed}-{std}", f"--total-timesteps 40 --seed {seed} --noise-std {std}")
+        flags = ["--load", source, "--run-dir", evaluated / source.name]
+        script("sac").main(parse("sac", "--total-timesteps 0 --noise-std 8 --seed 0", *flags))
+        shutil.rmtree(source)
+    cells = results.summarise(results.read_runs(evaluated))
+    assert [agent.partition("[")[2] for agent in cells.agent] == [
+        f"trained on gaussian σ={std} m=32, 40 steps]" for std in (2, 4)
+    ]
+    assert list(cells.seeds) == [1, 2] and set(cells.setting) == {"gaussian σ=8 m=32"}
+
+
+def edit_config(folder, **more):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | more))
+
+
+def test_runs_of_an_edited_script_are_named(tmp_path):
+    train("sac", tmp_path / "run", "--total-timesteps 0")
+    assert "another version" not in write(tmp_path)[0]
+    edit_config(tmp_path / "run", script_sha256="before an edit")
+    assert re.search("sac came from another version of the script.*--redo", write(tmp_path)[0])
+
+
+def test_copies_of_one_folder_of_clips_are_one_setting(tmp_path):
+    for seed, clips in enumerate("aab"):
+        flags = f"sac --obs pixels --noise video --seed {seed} --background-dir /node{seed % 2}"
+        edit_config(fake_run(tmp_path, 1, flags, total=10_000), clips=[clips])
+    assert list(results.summarise(results.read_runs(tmp_path)).seeds) == [2, 1]
+
+
+def test_correlation_is_a_setting_and_a_filter_shows_its_steps(tmp_path):
+    fake_run(tmp_path, 1, "sac --noise-correlation 0.9 --obs-filter cca", total=10_000)
+    run = results.read_runs(tmp_path).iloc[0]
+    assert run.setting == "gaussian σ=1 m=32 --noise-correlation 0.9"
+    assert run.agent == "sac --obs-filter cca (+20,000 steps)"

@@ -9,18 +9,21 @@ import sys
 
 import psutil
 import pytest
-from helpers import ROOT, TINY, assert_same_run, run, train, wait_for
+from helpers import ROOT, TINY, assert_same_run, run, slow, train, wait_for
 
 BASH = os.environ.get("SWEEP_BASH", "bash")
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
 GRID = ["--algos", "sac", "--noises", "gaussian:4"]
 # A user's eighth script, which records how it was started. Seed 13 fails, and so does --refuse.
 MINE = """
-import os, pathlib, sys, time
+import hashlib, json, os, pathlib, sys, time
 if __name__ == "__main__":
     folder = pathlib.Path(sys.argv[-1])
     with (folder / "calls").open("a") as file:
         print((sys.argv[1:], os.getenv("CUDA_VISIBLE_DEVICES"), os.getenv("MUJOCO_EGL_DEVICE_ID")), file=file)
+    assert "CUDA_DEVICE_ORDER" not in os.environ
+    digest = hashlib.sha256(pathlib.Path(__file__).read_bytes()).hexdigest()
+    (folder / "config.json").write_text(json.dumps({"script_sha256": digest}))
     (folder / "eval.csv").touch()
     while len(list(folder.parent.glob("*/calls"))) < int(os.environ.get("TOGETHER", 0)):
         time.sleep(0.05)
@@ -41,18 +44,31 @@ def clone(tmp_path):
     return root
 
 
-@pytest.mark.parametrize(("study", "count"), [("pixels", 2940), ("isolated", 360), ("isolated-pixels", 1750)])
+@pytest.mark.parametrize(("study", "count"), [slow("pixels", 2940), ("isolated", 360), slow("isolated-pixels", 1750)])
 def test_status_counts_a_studys_runs(study, count, tmp_path):
     assert sweep(study, "--status", cwd=tmp_path).stdout == f"0 done, 0 running, 0 failed, {count} missing\n"
 
 
-@pytest.mark.parametrize(("study", "count"), [("state", 15120), ("design", 648), ("zp", 144), ("projection", 1008)])
+@pytest.mark.parametrize(
+    ("study", "count"),
+    [
+        slow("state", 15120),
+        slow("design", 648),
+        slow("zp", 144),
+        slow("projection", 1008),
+        ("filter", 30),
+        slow("filter-full", 1),
+        slow("correlation", 27),
+        slow("ranking", 7),
+    ],
+)
 def test_a_dry_run_prints_each_run_once(study, count, tmp_path):
     result = sweep(study, "--dry-run", cwd=tmp_path, check=True)
     folders = [line.rpartition("--run-dir ")[2] for line in result.stdout.splitlines()]
     assert len(folders) == len(set(folders)) == count and not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_narrowing_keeps_variants_and_backgrounds_go_to_clips_only(tmp_path):
     words = ["--seeds", "5", "--envs", "walker/walk", "--dry-run"]
     assert len(sweep("design", "--algos", "rdbc", *words).stdout.splitlines()) == 6
@@ -72,15 +88,15 @@ def test_narrowing_keeps_variants_and_backgrounds_go_to_clips_only(tmp_path):
         ("quick --runs-per-gpu 2", "need --slurm"),
         ("quick --envs cartpole-swingup walker-wlak", "walker-walk"),
         ("quick -- --seed 3", "--seeds"),
-        ("quick -- --basic", "--basic"),
-        ("quick -- --gamma 7", "--gamma"),
+        slow("quick -- --basic", "--basic"),
+        slow("quick -- --gamma 7", "--gamma"),
         ("quick -- --help", "run it alone"),
-        ("quick --slurm -- --device cudaa", "--device"),
-        ("quick -- --device cuda", "--device cuda is not available"),
-        ("quick --algos dbc --envs cartpole-swingup Pendulum-v1", "--reward-range"),
+        slow("quick --slurm -- --device cudaa", "--device"),
+        slow("quick -- --device cuda", "--device cuda is not available"),
+        slow("quick --algos dbc --envs cartpole-swingup Pendulum-v1", "--reward-range"),
         ("pixels", "--background-dir"),
-        ("pixels --algos sac --background-dir .", "no readable clip"),
-        ("pixels --algos sac --noises none", "--obs pixels needs OpenGL"),
+        slow("pixels --algos sac --background-dir .", "no readable clip"),
+        slow("pixels --algos sac --noises none", "--obs pixels needs OpenGL"),
     ],
 )
 def test_bad_input_is_refused_before_anything_starts(words, message, tmp_path):
@@ -110,14 +126,29 @@ def test_a_rerun_with_mistaken_flags_leaves_a_run_finished(clone, tmp_path):
     assert sweep(*words, "--status", root=clone, cwd=tmp_path).stdout == "1 done, 0 running, 0 failed, 0 missing\n"
 
 
-def test_runs_spread_over_gpus_and_render_where_they_train(clone, tmp_path):
+@pytest.mark.parametrize(("given", "egl"), [({}, "47"), slow({"MUJOCO_EGL_DEVICE_ID": "0"}, "00")])
+def test_runs_spread_over_gpus_and_render_where_they_train(given, egl, clone, tmp_path):
+    listing = "import os; print({'2': 4, '5': 7}[os.environ['CUDA_VISIBLE_DEVICES']])"  # EGL has an order of its own
+    (clone / "benchmark/_sweep/egl_device.py").write_text(listing)
     words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", "1", "2", "3", "4", "--jobs", "4"]
-    sweep(*words, root=clone, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "2,5", "TOGETHER": "4"}, check=True)
+    sweep(*words, root=clone, cwd=tmp_path, env={"CUDA_VISIBLE_DEVICES": "2,5", "TOGETHER": "4"} | given, check=True)
     gpus = sorted(path.read_text().rpartition("], ")[2] for path in tmp_path.rglob("calls"))
-    assert gpus == ["'2', '2')\n"] * 2 + ["'5', '5')\n"] * 2
+    assert gpus == [f"'2', '{egl[0]}')\n"] * 2 + [f"'5', '{egl[1]}')\n"] * 2
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_runs_of_an_edited_script_are_named_and_redone_on_request(clone, tmp_path):
+    words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", "1", "2"]
+    assert "another version" not in sweep(*words, root=clone, cwd=tmp_path, check=True).stdout
+    (clone / "algos/mine_continuous.py").write_text(MINE + "# an edit")
+    for more in ([], ["--status"], ["--status", "--compile"]):
+        said = sweep(*words, *more, root=clone, cwd=tmp_path, check=True).stdout
+        assert "2 runs came from another version of the script (mine_continuous.py)" in said and "2 done" in said
+    sweep(*words, "--redo", root=clone, cwd=tmp_path, check=True)
+    assert len(list(tmp_path.rglob("calls"))) == 4  # the old ones are kept
+    assert sweep(*words, "--status", root=clone, cwd=tmp_path).stdout == "2 done, 0 running, 0 failed, 0 missing\n"
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, slow(signal.SIGKILL)])
 def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
     words = ["quick", *GRID, "--seeds", "1", "--out", str(tmp_path / "out")]
     flags = ["--", *shlex.split(TINY), "--total-timesteps", "1200"]
@@ -136,3 +167,26 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
 
 def hear_interrupts():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a test run in the background would pass on "ignore"
+
+
+SLURM = {  # a queue that holds five jobs, and keeps them in a file
+    "scontrol": "echo MaxArraySize = 1001",
+    "squeue": "cat queue",
+    "sbatch": """last=${2#--array=0-} queued=$(wc -l <queue)
+        if ((queued + last >= 5)); then echo sbatch: error: QOSMaxSubmitJobPerUserLimit >&2; exit 1; fi
+        for ((i = 0; i <= last; i++)); do echo $$_$i >>queue; done; echo $$""",
+}
+
+
+def test_a_sweep_submits_what_fits_in_the_queue_and_goes_on_later(clone, tmp_path):
+    for name, body in SLURM.items():
+        (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "queue").touch()
+    words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", *map(str, range(9)), "--slurm"]
+    options = {"root": clone, "cwd": tmp_path, "env": {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, "check": True}
+    assert "7 runs are left" in sweep(*words, "--max-queued", "2", **options).stdout
+    assert "4 runs are left" in sweep(*words, **options).stdout
+    tasks = (tmp_path / "runs/quick/slurm/tasks").read_text().splitlines()
+    assert [line[-1] for line in tasks] == list("01234")
+    assert [line.split()[0] for line in tasks] == (tmp_path / "queue").read_text().split()

@@ -1,11 +1,14 @@
 """Everything that an update can reach from its agent. A trace follows the tensors, and freezes all the rest."""
 
+import itertools
 import operator
+import os
 import pickle
 import random
 import sys
+import sysconfig
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -14,9 +17,10 @@ import torch
 from torch import Tensor
 
 _ABSENT = object()
-_FOREIGN = ("typing", "logging", __package__)  # their objects hold nothing that an update computes with
+_OURS = ("common", __package__)  # they hold nothing that an update computes with
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _HOOKS = {name for name in vars(torch.nn.Module()) if "hook" in name or name.endswith("_set")}
-_OPAQUE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set)  # compared by their pickles
+_OPAQUE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set, itertools.count)
 
 
 class Change(NamedTuple):
@@ -24,6 +28,27 @@ class Change(NamedTuple):
     container: Any
     key: Any
     value: Any
+
+
+class _Attributes(Mapping):
+    """A live view of attributes that lie in no __dict__: slots, and a closure's cell."""
+
+    def __init__(self, owner: Any, names: Any):
+        self._owner = owner
+        self._names = [names] if isinstance(names, str) else list(names)
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._owner, name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _snapshot(value: Any) -> Any:
+    return repr(value) if isinstance(value, itertools.count) else pickle.dumps(value)
 
 
 def _entries(container: Any) -> dict[Any, Any]:
@@ -35,7 +60,7 @@ def _same(old: Any, new: Any) -> bool:
 
 
 class State:
-    """A record of the agent's attributes and of its script's globals, as they are now."""
+    """A record of the agent's attributes and of the globals and closures of the user's code, as they are now."""
 
     def __init__(self, agent: Any):
         self.tensors: list[Tensor] = []
@@ -45,11 +70,17 @@ class State:
         self._opaque: list[tuple[str, Any, bytes]] = []
         self._records: list[tuple[str, Any, dict]] = []  # each container's name, itself, and a copy of its entries
         self._visit("agent", agent)
-        self._visit("the script", vars(sys.modules[self._script]))
+        self._visit("the script", sys.modules[self._script])
+        self._addresses = list(map(Tensor.data_ptr, self.tensors))
         self._global_draws = pickle.dumps((random.getstate(), np.random.get_state()))
 
+    def _is_users(self, module: str | None) -> bool:
+        path = getattr(sys.modules.get(module or ""), "__file__", None) or _LIBRARIES[0]
+        installed = path.startswith(_LIBRARIES) or not os.path.isabs(path)
+        return module == self._script or not (installed or str(module).partition(".")[0] in _OURS)
+
     def _visit(self, name: str, value: Any) -> None:
-        if id(value) in self._seen or isinstance(value, ModuleType | FunctionType | MethodType):
+        if id(value) in self._seen or isinstance(value, MethodType):
             return
         self._seen.add(id(value))
         if isinstance(value, Tensor):
@@ -60,14 +91,25 @@ class State:
             self.generators.append(value)
         elif isinstance(value, _OPAQUE):
             if not isinstance(value, set) or all(isinstance(each, int | float | str) for each in value):
-                self._opaque.append((name, value, pickle.dumps(value)))
+                self._opaque.append((name, value, _snapshot(value)))
         elif isinstance(value, dict | list | tuple | deque):
             self._visit_container(name, value)
-        elif isinstance(value, type):
-            if value.__module__ == self._script:
+        elif isinstance(value, ModuleType):
+            if self._is_users(value.__name__):
                 self._visit_container(value.__name__, vars(value))
-        elif hasattr(value, "__dict__") and type(value).__module__.partition(".")[0] not in _FOREIGN:
-            self._visit_container(name, vars(value))
+        elif isinstance(value, FunctionType):
+            if self._is_users(value.__module__):
+                self._visit(name, sys.modules[value.__module__])
+                for cell in value.__closure__ or ():
+                    self._visit_container(name, _Attributes(cell, "cell_contents"))
+        elif isinstance(value, type):
+            if self._is_users(value.__module__):
+                self._visit_container(value.__name__, vars(value))
+        elif type(value).__module__.partition(".")[0] not in ("typing", "logging", __package__):
+            if hasattr(value, "__dict__"):
+                self._visit_container(name, vars(value))
+            elif self._is_users(type(value).__module__):
+                self._visit_container(name, _Attributes(value, getattr(value, "__slots__", ())))
 
     def _visit_container(self, name: str, container: Any) -> None:
         entries = _entries(container)
@@ -86,9 +128,15 @@ class State:
                     found.append(Change(_join(name, key), container, key, now.get(key, _ABSENT)))
         return found
 
+    def changes_in_place(self) -> list[str]:
+        """The arrays, counters and generators outside PyTorch that have moved since, and any `tensor.data = ...`."""
+        names = [name for name, value, before in self._opaque if _snapshot(value) != before]
+        if list(map(Tensor.data_ptr, self.tensors)) != self._addresses:
+            names.append("the storage behind a tensor's .data")
+        return names
+
     def hidden_changes(self) -> list[str]:
-        """The names of the arrays and of the random streams outside PyTorch that have moved since."""
-        names = [name for name, value, before in self._opaque if pickle.dumps(value) != before]
+        names = self.changes_in_place()
         if pickle.dumps((random.getstate(), np.random.get_state())) != self._global_draws:
             names.append("the random stream of NumPy or Python")
         return names
@@ -119,6 +167,8 @@ class Guard:
                     self._values.append(value)
 
     def changed(self) -> list[str]:
+        if moved := self._state.changes_in_place():
+            return moved
         if list(map(len, self._containers)) == self._lengths:
             current = map(operator.getitem, self._owners, self._keys)
             if all(map(operator.is_, current, self._values)):

@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from common import RunError
 
@@ -41,6 +42,15 @@ class _NoHostReads(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if getattr(func, "__name__", "") in _HOST_READS:
             raise RuntimeError(f"it reads a tensor's value, by {func.__name__}")
+        return func(*args, **kwargs or {})
+
+
+class _NoHiddenReads(TorchDispatchMode):
+    """Catches a tensor that is passed where PyTorch takes a number, as in huber_loss(delta=tensor)."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.data_dependent_output in func.tags:
+            raise RuntimeError("it uses a tensor as a Python number")
         return func(*args, **kwargs or {})
 
 
@@ -83,12 +93,12 @@ def _trace_once(agent: Any, batch: Any) -> Trace:
 
     def update(*parts: Tensor) -> list[Tensor | None]:
         before = State(agent)
-        with _NoHostReads():
+        with _NoHostReads(), _NoHiddenReads():
             losses = type(agent).update(agent, type(batch)(*parts))
         written.extend(before.changes())
         frozen = [change.name for change in written if not _holds_tensors(change)] + before.hidden_changes()
         if frozen:
-            refuse(f"it changes {frozen[0]}, which is not a tensor", "Keep that in a tensor, and draw with torch")
+            refuse(f"it changes {frozen[0]}, which a trace freezes", "Change a tensor in place, and draw with torch")
         outputs, layout = pytree.tree_flatten((losses, [change.value for change in written]))
         layouts.append(layout)
         return outputs

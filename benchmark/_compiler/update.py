@@ -22,13 +22,10 @@ from . import products
 from .state import Guard
 from .tracing import refuse, rewound, trace
 
-_TORCH = "2.13"  # the tracer and the lowering use PyTorch's private parts
 
-
-def require_toolchain() -> None:
-    found = torch.__version__
-    remedy = f"Install torch=={_TORCH}.0, or run the script itself"
-    require(found.startswith(f"{_TORCH}."), f"Compiling needs PyTorch {_TORCH}, and this is {found}. {remedy}.")
+def require_toolchain(device: torch.device) -> None:
+    remedy = "Give --device cpu, or run the script itself with --cuda-graph"
+    require(device.type == "cpu", f"The compiled update is for the CPU, not {device}. {remedy}.")
     from torch._inductor import cpp_builder, exc
 
     try:
@@ -42,12 +39,13 @@ class CompiledUpdate:
     """Called like Agent.update, with the same effect on the agent and on its random streams."""
 
     def __init__(self, agent: Any):
-        remedy = "Give --device cpu, or run the script itself with --cuda-graph"
-        require(agent.device.type == "cpu", f"The compiled update is for the CPU, not {agent.device}. {remedy}.")
+        require_toolchain(agent.device)
         self.agent = agent
-        self.compiled: Callable | None = None
+        self.compiled: Any = None
 
-    def __call__(self, batch: Any) -> dict[str, Tensor]:
+    def __call__(self, batch: Any, *more: Any, **named: Any) -> dict[str, Tensor]:
+        if more or named:
+            refuse("it takes more than a batch", "Keep the rest in tensors of the agent, and change those in place")
         if self.compiled is None:
             if not any(optimizer.state for optimizer in self.agent.optimizers.values()):
                 return type(self.agent).update(self.agent, batch)  # a run's first update creates Adam's state
@@ -80,7 +78,7 @@ class CompiledUpdate:
         tqdm.write(f"{verb} in {time.monotonic() - started:.0f} s", sys.stderr)
 
 
-def _compile(graph: torch.fx.GraphModule, example: list[Tensor]) -> tuple[Callable, bool]:
+def _compile(graph: torch.fx.GraphModule, example: list[Any]) -> tuple[Callable, bool]:
     """The compiled graph, and whether Inductor's cache had it. Runs that start together wait for one to compile it."""
     from torch._dynamo.utils import counters
     from torch._inductor.runtime.cache_dir_utils import cache_dir
@@ -95,11 +93,12 @@ def _compile(graph: torch.fx.GraphModule, example: list[Tensor]) -> tuple[Callab
     }
     name = hashlib.sha256((graph.code + str([each.shape for each in example])).encode()).hexdigest()
     context = TracingContext(FakeTensorMode(shape_env=ShapeEnv()))  # without one, Inductor bypasses its cache
+    lock = filelock.FileLock(Path(cache_dir(), f"update-{name}.lock"))
+    tag = torch.compiler.config.patch(cache_key_tag=products.SOURCE)  # type: ignore[attr-defined]
     hits = counters["inductor"]["fxgraph_cache_hit"]
     try:
-        with filelock.FileLock(Path(cache_dir(), f"update-{name}.lock")), torch.no_grad(), tracing(context):
-            with torch.compiler.config.patch(cache_key_tag=products.SOURCE):
-                compiled = torch._inductor.compile(graph, example, options)
+        with lock, torch.no_grad(), tracing(context), tag:
+            compiled = torch._inductor.compile(graph, example, options)
     except Exception as error:
         cause = f"Inductor failed with {type(error).__name__}: {str(error).strip().splitlines()[0]}"
         refuse(cause, "Check the compiler, Python's headers and the space in TORCHINDUCTOR_CACHE_DIR")

@@ -5,6 +5,7 @@ will go (here, cluster or nowhere), and so what can be checked. The others are t
 """
 
 import functools
+import importlib
 import itertools
 import re
 import sys
@@ -12,6 +13,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
 from _shared import script
 
 from common import EnvArgs, Noise, RunError, make_envs, make_noise, require
@@ -38,18 +42,30 @@ def _check_backgrounds(train: str, held_out: str | None) -> None:
 
 def _main(where: str, *env_ids: str) -> None:
     kinds = {EnvArgs(env_id).is_dmc: env_id for env_id in env_ids}.values()  # flags are valid per kind of task
-    words, trial = iter(sys.stdin.read().split("\0")[:-1]), EnvArgs(num_envs=1)
+    words = iter(sys.stdin.read().split("\0")[:-1])
+    trial = EnvArgs(num_envs=1)
+    observed = trial.obs
     for count in words:
         path, *flags = itertools.islice(words, int(count))
+        compiled = Path(path).name == "compiled.py"
+        if compiled:
+            path, *flags = flags
         module = script(Path(path).stem.removesuffix("_continuous"))
-        for env_id in kinds if hasattr(module, "check_args") else []:  # a user's script may be built differently
+        if not hasattr(module, "check_args"):  # a user's script may be built differently
+            continue
+        for env_id in kinds:
             args = _check_flags(module, [*flags, "--env-id", env_id], where)
-            if where == "here" and (args.obs == "pixels" or args.capture_video):  # so try the renderer too
+            if where == "here" and compiled:
+                device = torch.device(args.device.replace("auto", "cpu"))
+                importlib.import_module("_compiler").require_toolchain(device)
+            if where == "here" and args.is_dmc and (args.obs == "pixels" or args.capture_video):  # try the renderer too
                 trial = replace(trial, obs=args.obs, capture_video=args.capture_video)
             if args.background_dir and where != "nowhere":
                 _check_backgrounds(args.background_dir, args.eval_background_dir)
+            observed = args.obs
     for env_id in sorted(env_ids, key=lambda name: "escape" not in name):  # the task that renders goes first
-        make_envs(replace(trial, env_id=env_id), Noise()).close()
+        task = replace(trial, env_id=env_id)
+        make_envs(task if task.is_dmc else replace(task, obs=observed), Noise()).close()
 
 
 if __name__ == "__main__":

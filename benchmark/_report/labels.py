@@ -1,0 +1,150 @@
+"""Describes a run by four labels. Only runs that agree in all four are pooled.
+
+They are its `agent` (name and non-default flags), its task, its noise `setting`, and its `protocol` (observations,
+length and non-default environment flags).
+"""
+
+import contextlib
+import functools
+import hashlib
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from _shared import METHODS, ROOT, script
+
+from common import EnvArgs
+
+from .folders import FULL_LENGTH, printable, read_config
+
+_OOD_FLAGS = {"eval_noise_mean", "eval_noise_std"}
+_NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "background_frames"} | _OOD_FLAGS
+_FOLDER_FLAGS = ("background_dir", "eval_background_dir")
+_PROTOCOL_FLAGS = {field.name for field in fields(EnvArgs)} - _NOISE_FLAGS - {*_FOLDER_FLAGS} | {"eval_frequency"}
+_TASK_FLAGS = _NOISE_FLAGS - _OOD_FLAGS | {"action_repeat", "image_size", "frame_stack"}  # these change the problem
+_NO_SETTING = script("sac").FREE_FLAGS | {"seed", "exp_name", "env_id", "obs", "noise", "noise_std", "noise_dim"}
+
+
+@functools.cache
+def _defaults(method: str, env_id: str, obs: str) -> dict[str, Any]:
+    module = script(method if method in METHODS else "sac")
+    return {"isolated": False} | asdict(module.Args(env_id=env_id, obs=obs))
+
+
+def _spell(flags: dict[str, Any]) -> str:
+    words = []
+    for name, value in sorted(flags.items()):
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words.append(f"--{flag} {printable(value)}")
+    return " ".join(words)
+
+
+def setting_name(obs: str, noise: str, std: float, dim: float, extra: str = "") -> str:
+    size = ""
+    if noise in ("gaussian", "projection"):
+        size = f" σ={std:g} m={dim:g}" if obs == "state" else f" σ={std:g}"
+    return f"{noise}{size} {extra}".strip()
+
+
+@functools.cache
+def _current_script(method: str) -> str | None:
+    path = ROOT / "algos" / f"{method}_continuous.py"
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+
+
+def describe(config: dict[str, Any]) -> dict[str, Any]:
+    """What one config says. `label` completes it, once all runs are known."""
+    method, given = str(config["method"]), config["args"]
+    defaults = _defaults(method, given["env_id"], given["obs"])
+    args = defaults | {"exp_name": method} | given
+    if args.get("reward_range") and EnvArgs(args["env_id"]).is_dmc:  # there, its default is the action repeat
+        defaults = defaults | {"reward_range": args["action_repeat"]}
+    run = {name: args[name] for name in ("env_id", "obs", "noise", "noise_std", "noise_dim", "seed")}
+    run |= {"method": printable(method), "name": printable(args["exp_name"]), "steps": int(args["total_timesteps"])}
+    run["args"] = args
+    run["changed"] = {k: v for k, v in args.items() if k not in _NO_SETTING and (k not in defaults or v != defaults[k])}
+    run["own"] = set(args) - set(defaults)
+    run["clips"] = dict(zip(_FOLDER_FLAGS, config.get("clips", []), strict=False))
+    scripts = dict.fromkeys(leg.get("script_sha256", "") for leg in [config, *config.get("resumed", [])])
+    run["script"] = " ".join(scripts)
+    run["outdated"] = bool(_current_script(method)) and run["script"] not in ("", _current_script(method))
+    return run | _training(config, run)
+
+
+def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
+    """For a --load run: how its source was trained, in place of its path."""
+    source = config.get("loaded")
+    if source is None and run["args"]["load"]:
+        with contextlib.suppress(OSError, ValueError):  # an older config holds only the path
+            source = read_config(Path(run["args"]["load"]))
+    if source is None:
+        return {"training": ""}
+    before = describe(source)
+    del run["changed"]["load"]
+    differing = {name: value for name, value in before["args"].items() if value != run["args"].get(name, value)}
+    hidden = {*_NO_SETTING, *_FOLDER_FLAGS, *_OOD_FLAGS, "load"} - {"env_id", "exp_name"}
+    clips = [each["clips"].get("background_dir") for each in (before, run)]
+    if None in clips or clips[0] != clips[1]:
+        hidden.remove("background_dir")
+    flags = _spell({name: value for name, value in differing.items() if name not in hidden})
+    setting = setting_name(before["obs"], before["noise"], before["noise_std"], before["noise_dim"], flags)
+    training = f"[trained on {setting}, {source.get('step', before['steps']):,} steps] {before['training']}"
+    seed = run["seed"] if run["steps"] else before["seed"]  # two evaluations of one agent are not two seeds
+    return {"training": training.strip(), "seed": seed}
+
+
+def _merge_copied_folders(runs: list[dict[str, Any]]) -> None:
+    """Copies of one folder of clips, as on each node's own disk, go by the first of their paths."""
+    paths: dict[str, str] = {}
+    first: dict[str, str] = {}
+    for run in runs:
+        for flag, fingerprint in run["clips"].items():
+            path = run["changed"][flag]
+            reused = path in first.values()  # for other clips
+            paths.setdefault(path, first.setdefault(fingerprint, f"{path} ({fingerprint[:6]})" if reused else path))
+    for run in runs:
+        for flag in run["changed"].keys() & _FOLDER_FLAGS:
+            path = run["changed"][flag]
+            run["changed"][flag] = first[run["clips"][flag]] if flag in run["clips"] else paths.get(path, path)
+
+
+def _obstacles(run: dict[str, Any]) -> str:
+    """What, besides its task and its setting, keeps a run from being compared with the paper."""
+    found = [_spell({flag: value}) for flag, value in run["changed"].items() if flag in _TASK_FLAGS]
+    if run["steps"] != FULL_LENGTH:
+        found.append(f"its length, {run['steps']:,} steps and not {FULL_LENGTH:,}")
+    if run["args"]["load"]:
+        found.append("its start from loaded weights")
+    return "; ".join(found)
+
+
+def label(runs: list[dict[str, Any]]) -> None:
+    """Name each run's agent, setting and protocol. Flags with no known default are shown only where they vary."""
+    _merge_copied_folders(runs)
+    spelt = pd.DataFrame([run["changed"] for run in runs], dtype=object).map(repr)
+    by_noise, by_method = (spelt.groupby(np.array([run[key] for run in runs])).nunique() for key in ("noise", "method"))
+    for run in runs:
+        noise, protocol, flags = {}, {}, {}
+        for flag, value in run["changed"].items():
+            if flag in _NOISE_FLAGS or (flag in _FOLDER_FLAGS and by_noise.at[run["noise"], flag] > 1):
+                noise[flag] = value
+            elif flag in _PROTOCOL_FLAGS:
+                protocol[flag] = value
+            elif flag not in _FOLDER_FLAGS and (flag not in run["own"] or by_method.at[run["method"], flag] > 1):
+                flags[flag] = value
+        name = run["name"] if run["name"] == run["method"] else f"{run['name']} ({run['method']})"
+        filtered = f"(+{run['args']['filter_steps']:,} steps)" if "obs_filter" in flags else ""
+        run["flags"] = _spell(flags)
+        run["extra"] = _spell(noise)
+        run["protocol_flags"] = _spell(protocol)
+        run["isolated"] = bool(run["changed"].get("isolated"))
+        run["agent"] = " ".join(filter(None, [name, run["flags"], filtered, run["training"]]))
+        run["setting"] = setting_name(run["obs"], run["noise"], run["noise_std"], run["noise_dim"], run["extra"])
+        run["protocol"] = f"{run['obs']}, {run['steps']:,} steps {run['protocol_flags']}".strip()
+        run["obstacles"] = _obstacles(run)
+        run["as_published"] = not run["obstacles"] and run["changed"].keys() <= {*_FOLDER_FLAGS, *_OOD_FLAGS}
