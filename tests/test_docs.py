@@ -10,6 +10,7 @@ import pytest
 from helpers import ROOT, TINY, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+REUSE = ROOT / "docs/reuse.md"
 SMALL = f"{TINY} --total-timesteps 40"
 SMALL_PIXELS = "--image-size 16 --action-repeat 200 --total-timesteps 10 --learning-starts 10"
 
@@ -21,30 +22,63 @@ def blocks(page, language):
 def scaled_down(line):
     if "_continuous" in line and line.startswith("python"):
         small = f"{SMALL} {SMALL_PIXELS * ('pixels' in line)} {'--background-frames 20' * ('video' in line)}"
-        return line if "--load" in line else f"{line} {small}"
-    if line.startswith("benchmark/sweep.sh quick") and "--algos" not in line:
+        return line if "--load" in line else f"{line} {small} {'--filter-steps 2000' * ('--obs-filter' in line)}"
+    if line.startswith("benchmark/sweep.sh quick"):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh"):
         return re.sub(r"(sweep\.sh \S+)", r"\1 --dry-run", line) + " >/dev/null"
     if "exact_metric.py" in line or "kill_trial.py" in line:
         return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
     if "speed.py" in line:
-        small = f"{SMALL} --action-repeat 10 --buffer-size 200"
+        small = f"{SMALL} --action-repeat 10 --buffer-size 200 --anchors 2"
         return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {small}"
     return line
 
 
-@pytest.mark.renders
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.name)
-def test_commands(page, tmp_path, backgrounds):
+@pytest.fixture
+def shell(tmp_path):
+    """Runs a line in a copy of the project."""
     for name in ("algos", "common", "benchmark", "docs"):
-        shutil.copytree(ROOT / name, tmp_path / name)
-    shutil.copytree(backgrounds, tmp_path / "backgrounds")
+        shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+
+    def call(line):
+        result = run(["bash", "-c", line], cwd=tmp_path, env=environment)
+        assert result.returncode == 0, f"{line}\n{result.stderr}"
+
+    return call
+
+
+@pytest.mark.slow
+@pytest.mark.renders
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "bash") and p != REUSE], ids=lambda page: page.name)
+def test_commands(page, shell, tmp_path, backgrounds):
+    shutil.copytree(backgrounds, tmp_path / "backgrounds")
     for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
         if shlex.split(line)[0] not in ("make", "source"):  # those are what runs this test
-            result = run(["bash", "-c", scaled_down(line)], cwd=tmp_path, env=environment)
-            assert result.returncode == 0, f"{line}\n{result.stderr}"
+            shell(scaled_down(line))
+
+
+@pytest.mark.slow
+def test_from_a_copy_to_a_papers_table(shell, tmp_path):
+    """The report is told that 2,500 steps are the paper's length. All else is as the page has it."""
+    folders = tmp_path / "benchmark/_report/folders.py"
+    folders.write_text(folders.read_text().replace("FULL_LENGTH = 2_050_000", "FULL_LENGTH = 2_500"))
+    small = "--total-timesteps 2500 --learning-starts 10 --replay-ratio 0.01 --batch-size 8 --eval-episodes 1"
+    for line in blocks(REUSE, "bash")[0].splitlines():
+        shell(f"{line} --envs cartpole-swingup --seeds 0 1 -- {small}" if "sweep" in line else scaled_down(line))
+    shell(f"python -c {shlex.quote(blocks(REUSE, 'python')[0])} && test -s latents.png")
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(preamble + blocks(REUSE, "latex")[0] + r"\end{document}")
+    shell("pdflatex -halt-on-error paper.tex")
+    table = (tmp_path / "comparison-gaussian-std8-m32-state.tex").read_text()
+    assert "mine" in table and table.count("(published)") == 7
+
+
+def test_the_stable_baselines_example():
+    (example,), names = blocks(ROOT / "docs/any-agent.md", "python"), {}
+    exec(example.replace("20_000", "120").replace("range(10)", "range(1)"), names)
+    assert names["model"]._n_updates == 20 and names["neg"] > names["pos"] > 0 and 0 < names["raw"] < 1
 
 
 def test_the_denoising_example():

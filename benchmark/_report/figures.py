@@ -41,8 +41,8 @@ TITLES = {
 }
 
 
-def _styles(figure: Figure, table: pd.DataFrame, raw: bool = False) -> dict[str, dict[str, Any]]:
-    """Each agent's line style. Adds their legend."""
+def add_legend(figure: Figure, table: pd.DataFrame, raw: bool = False) -> dict[str, dict[str, Any]]:
+    """Returns each agent's line style."""
     styles: dict[str, dict[str, Any]] = {}
     for method, agents in table.groupby("method", sort=False).agent.unique().items():
         for agent, dashes in zip(agents, itertools.cycle(_DASHES)):
@@ -68,7 +68,7 @@ def _seeds(curves: list[dict], measure: str) -> tuple[list, np.ndarray]:
     return steps, np.array([np.interp(steps, curve["step"], curve[measure]) for curve in curves])
 
 
-def draw_curves(axes: Axes, runs: pd.DataFrame, measure: str, styles: dict[str, dict[str, Any]]) -> None:
+def draw_curves(axes: Axes, runs: pd.DataFrame, measure: str, styles: dict[str, Any], bands: bool = True) -> None:
     """Each agent's mean against steps, with its interval over seeds. Under a DF, the raw observation's too."""
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
@@ -77,7 +77,7 @@ def draw_curves(axes: Axes, runs: pd.DataFrame, measure: str, styles: dict[str, 
         steps, values = _seeds(list(seeds), measure)
         mean = values.mean(axis=0)
         axes.plot(steps, mean, markevery=_staggered(index, len(styles), len(steps)), **style)
-        if len(values) > 1:
+        if bands and len(values) > 1:
             margin = half_width(values.std(axis=0, ddof=1), len(values))
             axes.fill_between(steps, mean - margin, mean + margin, color=style["color"], alpha=0.12, lw=0)
     baseline = measure.removesuffix("_isolated") + "_raw"
@@ -93,7 +93,7 @@ def curves(runs: pd.DataFrame, cells: pd.DataFrame, measures: list[str]) -> Figu
     rows = math.ceil(len(panels) / columns)
     figure = Figure((PAGE if columns > 1 else COLUMN, 2.2 if rows == 1 else 1.45 * rows), layout="constrained")
     has_raw = runs.df_raw.notna().any() and any(measure.startswith("df") for measure in measures)
-    styles = _styles(figure, cells, bool(has_raw))
+    styles = add_legend(figure, cells, bool(has_raw))
     for index, (task, measure) in enumerate(panels):
         axes = figure.add_subplot(rows, columns, index + 1, title=task)
         axes.set_xlabel("step" if index + columns >= len(panels) else "")
@@ -105,7 +105,7 @@ def curves(runs: pd.DataFrame, cells: pd.DataFrame, measures: list[str]) -> Figu
 def lines(results: dict[str, pd.DataFrame], x: str) -> Figure:
     """A panel per measure: each agent's mean against the noise's level or dimension."""
     figure = Figure((PAGE if len(results) > 1 else COLUMN, 2.2), layout="constrained")
-    styles = _styles(figure, pd.concat(results.values()))
+    styles = add_legend(figure, pd.concat(results.values()))
     for axes, (measure, table) in zip(figure.subplots(1, len(results), squeeze=False)[0], results.items(), strict=True):
         for index, (agent, points) in enumerate(table.sort_values(x).groupby("agent")):
             nudge = (table[x].max() / table[x].min()) ** (0.008 * (index - (len(styles) - 1) / 2))  # parts the bars
@@ -166,7 +166,7 @@ def task_bars(cells: pd.DataFrame) -> Figure:
 
 def profiles(thresholds: np.ndarray, shares: dict[str, tuple], agents: pd.DataFrame) -> Figure:
     figure = Figure((COLUMN, 2.2), layout="constrained")
-    styles = _styles(figure, agents)
+    styles = add_legend(figure, agents)
     axes = figure.add_subplot(xlabel="return τ", ylabel="share of runs above τ")
     for index, (agent, (share, low, high)) in enumerate(shares.items()):
         axes.plot(thresholds, share, markevery=_staggered(index, len(shares), len(share)), **styles[agent])
@@ -177,7 +177,7 @@ def profiles(thresholds: np.ndarray, shares: dict[str, tuple], agents: pd.DataFr
 def tasks(cells: pd.DataFrame, table: pd.DataFrame) -> Figure:
     """Each task's return by agent, and how far the noise setting moves it."""
     figure = Figure((PAGE, 0.7 + 0.17 * len(table)), layout="constrained")
-    styles = _styles(figure, cells)
+    styles = add_legend(figure, cells)
     left, right = figure.subplots(1, 2, sharey=True, width_ratios=[2, 1])
     for agent, rows in cells.groupby("agent"):
         means = rows.groupby("env_id")["return"].mean()[table.index]

@@ -1,0 +1,68 @@
+"""Draw the README's and the docs' pictures of the runs in benchmark/results, and print their tables."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import tyro
+from matplotlib.figure import Figure
+
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
+from _report import figures
+from _report.results import read_paper, read_runs, summarise
+from _shared import ROOT, colour, marker
+
+_RESULTS = ROOT / "benchmark/results"
+
+
+def _ranking() -> Figure:
+    """Our curves, finished or not, and to their right the paper's means and intervals."""
+    runs = read_runs(_RESULTS / "ranking")
+    paper = read_paper().query("obs == 'state' and env_id == 'walker-run' and noise_std == 8")
+    figure = Figure((figures.PAGE, 2.8), layout="constrained")
+    ours, theirs = figure.subplots(1, 2, sharey=True, width_ratios=[5, 3])
+    styles = figures.add_legend(figure, runs)
+    figures.draw_curves(ours, runs.assign(**{"return": 0}), "return", styles)
+    ours.set(title="ours, one seed each", xlabel="step", ylabel="return on walker-run, σ = 8")
+    for _, cell in paper.sort_values("return", ascending=False).iterrows():
+        look = {"color": colour(cell.method), "marker": marker(cell.method), "markersize": 5}
+        theirs.errorbar(cell.method, cell["return"], cell.return_ci95, **look)
+    theirs.set(title="the paper at 2M steps, with 95% intervals")
+    for axes in (ours, theirs):
+        axes.grid(axis="y", color="0.92")
+    return figure
+
+
+def _panels(runs: pd.DataFrame, by: str) -> Figure:
+    """Return above DF, with a column for each value of `by`."""
+    runs = runs[runs.status == "finished"]
+    figure = Figure((figures.PAGE, 3.8), layout="constrained")
+    styles = figures.add_legend(figure, runs, raw=True)
+    grid = figure.subplots(2, runs[by].nunique(), sharex=True, sharey="row", squeeze=False)
+    for (top, bottom), (name, group) in zip(grid.T, runs.groupby(by), strict=True):
+        figures.draw_curves(top, group, "return", styles, bands=False)
+        figures.draw_curves(bottom, group, "df", styles, bands=False)
+        top.set(title=name, ylabel="return")
+        bottom.set(xlabel="step", ylabel="DF")
+    return figure
+
+
+def _filter() -> Figure:
+    runs = read_runs(_RESULTS / "filter")
+    return _panels(runs.assign(agent=runs.agent.mask(runs.noise == "none", "simsr, no noise")), "env_id")
+
+
+def _correlation() -> Figure:
+    independent = read_runs(_RESULTS / "early").query("not isolated").assign(setting="C = 0")
+    return _panels(pd.concat([read_runs(_RESULTS / "correlation").assign(setting="C = 0.9"), independent]), "setting")
+
+
+def _main(out: Path = ROOT / "docs/img") -> None:
+    for name, draw in {"ranking": _ranking, "filter": _filter, "correlation": _correlation}.items():
+        draw().savefig(out / f"{name}.png", dpi=130)
+        cells = summarise(read_runs(_RESULTS / name))
+        print(cells[["env_id", "noise", "agent", "seeds", "return", "df"]].round(2).to_string(index=False))
+
+
+if __name__ == "__main__":
+    tyro.cli(_main, description=__doc__)
