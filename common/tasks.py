@@ -164,7 +164,7 @@ class _GymnasiumTask(gym.Wrapper):
         require(bounded, f"{flag} has discrete or unbounded actions, {actions}. SAC needs a bounded box of floats.")
         space: Any = env.observation_space
         if args.obs == "pixels":
-            shape = space.shape or ()
+            shape: tuple[int, ...] = space.shape or ()
             layouts = len(shape) == 2 or (len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3)))
             require(layouts and space.dtype == np.uint8, f"{flag} observes {space}. {_PICTURES}")
         else:

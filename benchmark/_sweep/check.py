@@ -22,7 +22,7 @@ from common import EnvArgs, Noise, RunError, make_envs, make_noise, require
 from common.backgrounds import _require_disjoint
 
 
-def _check_flags(module: Any, flags: list[str], where: str) -> EnvArgs:
+def _check_flags(module: Any, flags: list[str], where: str) -> Any:
     args = module.parse_args(flags)
     if where != "here":  # the runs may be for a machine with other devices
         require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", args.device), "--device takes auto, cpu, cuda or cuda:N.")
