@@ -59,6 +59,9 @@ def _correlation() -> Figure:
 
 def _main(out: Path = ROOT / "docs/img") -> None:
     for name, draw in {"ranking": _ranking, "filter": _filter, "correlation": _correlation}.items():
+        if not (_RESULTS / name).is_dir():
+            print(f"benchmark/results has no runs of the {name} study")
+            continue
         draw().savefig(out / f"{name}.png", dpi=130)
         cells = summarise(read_runs(_RESULTS / name))
         print(cells[["env_id", "noise", "agent", "seeds", "return", "df"]].round(2).to_string(index=False))
