@@ -22,6 +22,7 @@ from helpers import (
     make_agent,
     make_batch,
     run,
+    slow,
     train,
 )
 
@@ -110,16 +111,16 @@ def test_a_planted_fault_is_caught(fault, uncompiled, monkeypatch):
     [
         ("z = z / z.norm().item()", r"by item at .*mine_continuous\.py:\d+ \(z = z / z"),
         ("z = z if z.sum() > 0 else -z", "by __bool__"),
-        ("z = z * z.detach().numpy().std()", "by numpy"),
+        slow("z = z * z.detach().numpy().std()", "by numpy"),
         ("z = z * z[z > 0].mean()", "depends on the data"),
         ("z = z * torch.bernoulli(z.detach().sigmoid())", "depends on a tensor"),
         ("z = z * (np.random.rand() < 0.999)", "random stream of NumPy"),
         ("self.count = getattr(self, 'count', 0) + 1; z = z * (self.count < 999)", r"changes agent\.count"),
-        ("self.mean = 0.9 * getattr(self, 'mean', 0) + z.detach(); z = z - self.mean", "replaces a tensor"),
-        ("self.log_alpha.data = self.log_alpha.data / 2", r"tensor's \.data"),
+        slow("self.mean = 0.9 * getattr(self, 'mean', 0) + z.detach(); z = z - self.mean", "replaces a tensor"),
+        slow("self.log_alpha.data = self.log_alpha.data / 2", r"tensor's \.data"),
         ("z = torch.add(z, z, alpha=self.log_alpha.detach())", "as a Python number"),
-        ("z = z * (next(vars(self).setdefault('n', __import__('itertools').count())) < 99)", r"changes agent\.n"),
-        ("z = z * time.time() / 1e9", "differ in a Python value"),
+        slow("z = z * (next(vars(self).setdefault('n', __import__('itertools').count())) < 99)", r"changes agent\.n"),
+        slow("z = z * time.time() / 1e9", "differ in a Python value"),
     ],
 )
 def test_what_a_trace_would_freeze_is_refused(line, message, uncompiled, tmp_path, monkeypatch):

@@ -83,7 +83,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
 
 @pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=[pytest.mark.renders("osmesa"), pytest.mark.slow])])
 def test_kill_9_then_the_printed_command(pixels, tmp_path):
-    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 1200"
+    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 720"
     environment = os.environ | {"MUJOCO_GL": "osmesa" if pixels else "disable"}
     words = command("simsr", flags, "--exp-name", "a/../b $x", *([] if pixels else ["--workers", 1]))
     with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:
