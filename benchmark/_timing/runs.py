@@ -5,9 +5,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -41,29 +41,41 @@ def speed_and_memory(method: str, flags: list[str], steps: int) -> tuple[float, 
     return done / (seconds[1] - seconds[0]), gigabytes(usage)
 
 
+class _Stopwatch:
+    """The time that each part of a run takes. Each part waits for the GPU, so none hides behind another."""
+
+    def __init__(self, warm_up: dict[str, int]):
+        self._warm_up = warm_up  # for each part, the calls that are left out
+        self._seconds: dict[str, list[float]] = {part: [] for part in warm_up}
+        self._busy = False
+
+    def timed(self, part: str, function: Callable) -> Callable:
+        return partial(self._call, part, function)
+
+    def _call(self, part: str, function: Callable, *args: Any, **kwargs: Any) -> Any:
+        if self._busy:  # an evaluation's acting belongs to the evaluation
+            return function(*args, **kwargs)
+        self._busy = True
+        start = time.perf_counter()
+        result = function(*args, **kwargs)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        self._seconds[part].append(time.perf_counter() - start)
+        self._busy = False
+        return result
+
+    def mean(self, part: str) -> float:
+        seconds = self._seconds[part][self._warm_up[part] :]
+        return sum(seconds) / max(1, len(seconds))
+
+
 def print_split(method: str, flags: list[str], compiled: bool, steps: int) -> None:
-    """Seconds per 10,000 steps in each part of a run. Each part waits for the GPU, so none hides behind another."""
+    """Seconds per 10,000 steps in each part of a run."""
     module = script(method)
     train = module.train
-    seconds: dict[str, float] = dict.fromkeys(["simulation", "acting", "update", "evaluation"], 0.0)
-    calls: Counter[str] = Counter()
-    busy: list[str] = []
-
-    def timed(part: str, function: Callable) -> Callable:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if busy:  # an evaluation's acting belongs to the evaluation
-                return function(*args, **kwargs)
-            busy.append(part)
-            start = time.perf_counter()
-            result = function(*args, **kwargs)
-            if torch.cuda.is_initialized():
-                torch.cuda.synchronize()
-            calls[busy.pop()] += 1
-            if calls[part] > warm_up[part]:
-                seconds[part] += time.perf_counter() - start
-            return result
-
-        return call
+    stopwatch = _Stopwatch({"simulation": 0, "acting": 1, "update": 5, "evaluation": 1})
+    # The closures below hold only this method. The compiled update would see the stopwatch move, and refuse it.
+    timed = stopwatch.timed
 
     def timed_train(args: Any, envs: Any, evaluator: Any, agent: Any, replay: Any, run: Any) -> None:
         update = fast_update(module, agent, compiled) if compiled or args.cuda_graph else agent.update
@@ -73,12 +85,11 @@ def print_split(method: str, flags: list[str], compiled: bool, steps: int) -> No
         with patch.object(module, "GraphedUpdate", lambda _: timed("update", update)):
             train(module.replace(args, cuda_graph=True), envs, evaluator, agent, replay, run)
 
-    warm_up = {"simulation": 0, "acting": 1, "update": 5, "evaluation": 1}  # calls that are left out
     with tempfile.TemporaryDirectory() as folder, patch.object(module, "train", timed_train):
         args = module.parse_args([*flags, *_length(steps, folder)])
         with redirect_stdout(sys.stderr):
             module.main(args)
     due = {"simulation": 1 / args.num_envs, "acting": 1 / args.num_envs}  # calls per step
     due |= {"update": args.replay_ratio, "evaluation": 1 / args.eval_frequency}
-    shares = {part: 10_000 * due[part] * seconds[part] / max(1, calls[part] - warm_up[part]) for part in seconds}
+    shares = {part: 10_000 * calls * stopwatch.mean(part) for part, calls in due.items()}
     print(f"\n{method}, seconds per 10,000 steps: " + ", ".join(f"{part} {x:.2f}" for part, x in shares.items()))
