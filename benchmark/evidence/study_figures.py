@@ -28,6 +28,7 @@ def _ranking() -> Figure:
         look = {"color": colour(cell.method), "marker": marker(cell.method), "markersize": 5}
         theirs.errorbar(cell.method, cell["return"], cell.return_ci95, **look)
     theirs.set(title="the paper at 2M steps, with 95% intervals")
+    theirs.tick_params(axis="x", labelrotation=30)
     for axes in (ours, theirs):
         axes.grid(axis="y", color="0.92")
     return figure
@@ -36,6 +37,7 @@ def _ranking() -> Figure:
 def _panels(runs: pd.DataFrame, by: str) -> Figure:
     """Return above DF, with a column for each value of `by`."""
     runs = runs[runs.status == "finished"]
+    runs = runs.assign(method=runs.agent)  # each variant gets a colour of its own
     figure = Figure((figures.PAGE, 3.8), layout="constrained")
     styles = figures.add_legend(figure, runs, raw=True)
     grid = figure.subplots(2, runs[by].nunique(), sharex=True, sharey="row", squeeze=False)
