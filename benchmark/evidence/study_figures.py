@@ -16,8 +16,8 @@ _RESULTS = ROOT / "benchmark/results"
 
 
 def _ranking() -> Figure:
-    """Our curves, finished or not, and to their right the paper's means and intervals."""
-    runs = read_runs(_RESULTS / "ranking")
+    """Our first seed's curves, finished or not, and to their right the paper's means and intervals."""
+    runs = read_runs(_RESULTS / "ranking").query("seed == 1")
     paper = read_paper().query("obs == 'state' and env_id == 'walker-run' and noise_std == 8")
     figure = Figure((figures.PAGE, 2.8), layout="constrained")
     ours, theirs = figure.subplots(1, 2, sharey=True, width_ratios=[5, 3])
@@ -28,7 +28,7 @@ def _ranking() -> Figure:
         look = {"color": colour(cell.method), "marker": marker(cell.method), "markersize": 5}
         theirs.errorbar(cell.method, cell["return"], cell.return_ci95, **look)
     theirs.set(title="the paper at 2M steps, with 95% intervals")
-    theirs.tick_params(axis="x", labelrotation=30)
+    theirs.tick_params(axis="x", labelrotation=45)
     for axes in (ours, theirs):
         axes.grid(axis="y", color="0.92")
     return figure
