@@ -7,12 +7,15 @@ learns to predict the next latent (ZP), and a reward head reads its samples (RP)
     d(z, z̃) = mean Huber(z − z̃),   z = φ(x),   ẑ′ ~ P(z, a) = N(μ, σ²),   and a tilde marks another row of the batch
     J = 0.5 · (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(d(μ, μ̃) + d(σ, σ̃), D)])² + ZP + RP
 
+Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
+c_R and c_T weigh the reward and the future.
+
 Kemertas and Aumentado-Armstrong (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/rdbc_continuous.py --noise-std 4
 
-In order: the flags, the method, networks, replay, the update and the training loop. What follows those does not affect
-learning: the CUDA graph, checks, checkpoints, `load_agent` and `main`.
+In order: the flags, the method, networks, replay, the update and the training loop. The rest is set-up and files. Of
+that, only `main` bears on learning: it seeds the first weights, fits any --obs-filter, and turns on a GPU's TF32.
 """
 
 import copy
@@ -48,6 +51,7 @@ from common import (
 )  # fmt: skip
 
 METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a new method
+SHIPPED = METHOD in ("sac", "deepmdp", "dbc", "rdbc", "mico", "simsr", "rap")  # a graph is known to suit their updates
 
 
 @dataclass
@@ -88,10 +92,11 @@ class Args(EnvArgs):
     exp_name: str = METHOD  # the name that the report groups runs by
     load: str | None = None  # a run's folder: its flags become the defaults, and its weights the start
     device: str = "auto"  # auto, cpu, cuda or cuda:N
-    cuda_graph: bool = False  # capture the update as a CUDA graph
+    cuda_graph: bool = SHIPPED and torch.cuda.device_count() > 0  # on a GPU, replay the update as a CUDA graph
     threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
     obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on state; not in the paper
     filter_steps: int = 20_000  # steps of uniform actions that fit it, on top of --total-timesteps
+    image_shift: int = 0  # shift the frames of each update at random, by up to this many pixels; not in the paper
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -128,17 +133,17 @@ def metric_bound(args: Args) -> float:
 def metric_loss(
     z: Tensor, z_other: Tensor, mu: Tensor, sigma: Tensor, reward: Tensor, partner: Tensor, args: Args
 ) -> Tensor:
-    """Regress latent distances onto the one-step target (Eq. 4). Row i is paired with row partner[i]."""
+    """Regress latent distances onto the one-step target. Row i is paired with row partner[i]."""
     reward = reward.reshape(len(z))  # (B,), even from a buffer that keeps (B, 1)
     with torch.no_grad():
         d_t = distance(mu, mu[partner]) + distance(sigma, sigma[partner])
         target = args.c_r * huber(reward, reward[partner]) + args.c_t * d_t.clamp(max=metric_bound(args))
-    regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss  # Fig. 4 compares the two
+    regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss
     return regress(distance(z, z_other[partner]), target)
 
 
 def zp_loss(mu: Tensor, sigma: Tensor, next_z: Tensor) -> Tensor:
-    """Self-prediction (Eq. 1): the Gaussian negative log-likelihood of the next latent, averaged over coordinates."""
+    """Self-prediction (ZP): the Gaussian negative log-likelihood of the next latent, averaged over coordinates."""
     return (0.5 * ((mu - next_z.detach()) / sigma).square() + sigma.log()).mean()
 
 
@@ -188,7 +193,9 @@ class Representation(nn.Module):
     def predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The mean, before its max norm, and the standard deviation of the next latent."""
         output = self.transition(torch.cat([z, action], dim=-1))
-        if self.args.deterministic_model:  # Table 1. A constant σ makes ZP a squared error, and leaves the metric
+        if (
+            self.args.deterministic_model
+        ):  # a constant σ makes ZP a squared error, and drops out of the metric
             return output, torch.ones_like(output)
         mu, sigma = output.chunk(2, dim=-1)
         return mu, 1e-4 + (10 - 1e-4) * sigma.sigmoid()
@@ -203,37 +210,41 @@ class Representation(nn.Module):
         args = self.args
         reward = batch.reward.flatten()  # (B,)
         z = self.encoder(batch.obs)  # (B, latent)
-        mu, sigma = self.predict(self.maybe_isolate(z), batch.action)  # each (B, latent)
+        model_input = z if not args.isolated else self.maybe_isolate(z)
+        mu, sigma = self.predict(model_input, batch.action)  # each (B, latent)
         losses = {}
-        if args.metric_coef:
+        if args.metric_coef:  # (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(d(μ, μ̃) + d(σ, σ̃), D)])²
             partner = torch.randperm(len(z), generator=self.rng, device=z.device)  # (B,)
-            z_other, mean, std = self.maybe_target_trick(batch, z, mu, sigma)
+            z_other, mean, std = z, mu, sigma
+            if args.target_trick:
+                z_other, mean, std = self.maybe_target_trick(batch, z, mu, sigma)
             loss = metric_loss(z, z_other, self.max_norm(mean), std, reward, partner, args)
             losses["metric"] = args.metric_coef, loss
-        if args.zp_coef:
+        if args.zp_coef:  # −log P(sg φ(x′) | z, a)
             with torch.no_grad():
                 next_z = self.encoder(batch.next_obs)
             losses["zp"] = args.zp_coef, zp_loss(self.max_norm(mu), sigma, next_z)
-        if args.rp_coef:
-            sampled_z = self.sample(*self.maybe_isolate_rp(batch, z, mu, sigma))
-            losses["rp"] = args.rp_coef, F.mse_loss(self.reward(sampled_z)[:, 0], reward)
+        if args.rp_coef:  # (R(ẑ′) − r)²
+            if args.isolated:
+                mu, sigma = self.maybe_isolate_rp(batch, z, mu, sigma)
+            losses["rp"] = args.rp_coef, F.mse_loss(self.reward(self.sample(mu, sigma))[:, 0], reward)
         return losses
 
-    # The ablations. At the default flags, each hands back the tensors that it was given.
+    # The ablations, which the default flags never reach.
 
     def maybe_target_trick(self, batch: "Batch", z: Tensor, mu: Tensor, sigma: Tensor) -> tuple[Tensor, ...]:
-        """Fig. 4: the target encoder gives the partner's latent, and the model's input for the metric's target."""
+        """Does a slower target help? The target encoder gives the partner's latent, and the model's input."""
         if not self.args.target_trick:
             return z, mu, sigma
         z = self.target_encoder(batch.obs)
         return z, *self.predict(z, batch.action)
 
     def maybe_isolate(self, z: Tensor) -> Tensor:
-        """Fig. 7: the model learns, but does not train an isolated encoder, unless --isolated-zp lets ZP through."""
+        """What does the metric do alone? The model does not train an isolated encoder, except by --isolated-zp."""
         return z.detach() if self.args.isolated and not self.args.isolated_zp else z
 
     def maybe_isolate_rp(self, batch: "Batch", z: Tensor, mu: Tensor, sigma: Tensor) -> tuple[Tensor, Tensor]:
-        """Fig. 7: even then, RP does not get through."""
+        """Even with --isolated-zp, RP does not get through."""
         return self.predict(z.detach(), batch.action) if self.args.isolated_zp else (mu, sigma)
 
 
@@ -361,9 +372,11 @@ class Replay:
         device = self.ends.device
         index = (self.row_count + torch.arange(len(rows["back"]))) % self.size
         ends = index[rows["back"] > 0][-self.capacity :]
-        self.ends[(self.transition_count + torch.arange(len(ends), device=device)) % self.capacity] = ends.to(device)
+        slots = (self.transition_count + torch.arange(len(ends), device=device)) % self.capacity
+        self.ends[slots] = ends.to(device, non_blocking=True)
+        index = index.to(device, non_blocking=True)
         for name, values in rows.items():
-            self.rows[name][index.to(device)] = values.to(self.rows[name])
+            self.rows[name][index] = values.to(self.rows[name], non_blocking=True)
         self.row_count += len(index)
         self.transition_count += len(ends)
 
@@ -395,6 +408,16 @@ class Replay:
 
 
 # ---------------------------------------------------- The update ----------------------------------------------------
+
+
+def random_shift(obs: Tensor, most: int) -> Tensor:
+    """DrQ's augmentation: move each row's stack by up to `most` pixels each way, and repeat the edge."""
+    size = obs.shape[-1]  # of (B, stack, 3, H, W)
+    offsets = torch.randint(-most, most + 1, (2, len(obs), 1), device=obs.device)
+    ys, xs = (torch.arange(size, device=obs.device) + offsets).clamp(0, size - 1)  # each (B, size)
+    rows = torch.arange(len(obs), device=obs.device)
+    shifted = obs[rows[:, None, None], :, :, ys[:, :, None], xs[:, None, :]]  # (B, H, W, stack, 3)
+    return shifted.permute(0, 3, 4, 1, 2)
 
 
 def descend(optimizer: Adam, loss: Tensor) -> None:
@@ -439,6 +462,7 @@ class Agent(nn.Module):
         self.generators.append(self.representation.rng)
         if args.obs_filter != "none":
             self.set_filter(np.zeros(obs_shape[-1]), np.eye(obs_shape[-1]))  # until it is fitted or loaded
+        self.eval()  # except during an update, in case you add BatchNorm or dropout
 
     def set_filter(self, centre: np.ndarray, matrix: np.ndarray) -> None:
         for encoder in self.modules():
@@ -454,10 +478,14 @@ class Agent(nn.Module):
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
         """One update, returning its losses. It reads nothing back from the device, so a CUDA graph can hold it."""
+        if most := self.args.image_shift:
+            batch = batch._replace(obs=random_shift(batch.obs, most), next_obs=random_shift(batch.next_obs, most))
+        self.train()
         losses = self.update_critics(batch)
         losses |= self.update_representation(batch)
         losses |= self.update_actor(batch)
         self.update_targets()
+        self.eval()
         return {name: loss.detach() for name, loss in losses.items()}
 
     def update_critics(self, batch: Batch) -> dict[str, Tensor]:
@@ -523,8 +551,10 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
-    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
+def train(
+    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
+) -> None:
+    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)
@@ -543,13 +573,17 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
             action = (2 * torch.rand(envs.action_space.shape or ()) - 1).numpy()  # (envs, A)
         else:
             action = agent.act(torch.from_numpy(obs), explore=True).numpy()
+        before = run.step
+        run.step += args.num_envs
+        updates = updates_due(run.step, args) - updates_due(before, args)
+        early = updates if args.cuda_graph and before else 0  # the GPU makes these while the CPU simulates
+
+        for _ in range(early):
+            losses = update(replay.sample(args.batch_size))
         obs, reward, terminated, truncated, _ = envs.step(action)
         replay.add(action, reward, terminated, obs)
         done = terminated | truncated
-        before = run.step
-        run.step += args.num_envs
-
-        for _ in range(updates_due(run.step, args) - updates_due(before, args)):
+        for _ in range(updates - early):
             losses = update(replay.sample(args.batch_size))
         if losses and not torch.stack(list(losses.values())).isfinite().all():
             names = ", ".join(name for name, loss in losses.items() if not loss.isfinite())
@@ -574,11 +608,11 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
     run.checkpoint(evaluator, with_replay=args.keep_replay or run.step == run.first_step)  # a rerun deletes nothing
 
 
-# ------------------------------------- Nothing below this line affects learning -------------------------------------
+# ------------------------------ Set-up and files, which a reader of the method may skip -----------------------------
 
 FORMAT = 1  # of a run's folder
 CORES = torch.get_num_threads()
-MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma")
+MAY_BE_ZERO = ("total_timesteps", "learning_starts", "gamma", "image_shift")
 MACHINE_FLAGS = {"run_dir", "device", "cuda_graph", "threads", "workers"}  # --load does not inherit these
 FREE_FLAGS = MACHINE_FLAGS | {"total_timesteps", "checkpoint_frequency", "keep_replay", "capture_video"}  # on resume
 
@@ -591,8 +625,10 @@ class GraphedUpdate:
         self.graph = torch.cuda.CUDAGraph()
         self.stream = torch.cuda.Stream()
         self.calls = 0
-        for generator in agent.generators:
-            self.graph.register_generator_state(generator)
+        if torch.__version__ < "2.14":  # later ones find the generators by themselves
+            for generator in agent.generators:
+                self.graph.register_generator_state(generator)
+        print("The CUDA graph freezes Python values. If your update has a counter or a schedule, give --no-cuda-graph.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         self.calls += 1
@@ -643,13 +679,16 @@ def check_args(args: Args) -> torch.device:
     too_short = 0 < args.total_timesteps < args.learning_starts
     require(not too_short, "--total-timesteps ends before --learning-starts. Raise the first or lower the second.")
     require(args.obs == "state" or args.obs_filter == "none", "--obs-filter is for state. Leave it out on pixels.")
+    require(args.image_shift < args.image_size, "--image-shift would move the whole frame out. Give a smaller one.")
+    if args.obs == "state":
+        args.refuse(["image_shift"], "with --obs state")
     if args.obs_filter == "none":
         args.refuse(["filter_steps"], "without --obs-filter")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
     choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
     require(args.device in choices, f"--device {args.device} is not available here. Give one of {', '.join(choices)}.")
     device = torch.device(("cuda" if gpus else "cpu") if args.device == "auto" else args.device)
-    require(device.type == "cuda" or not args.cuda_graph, "--cuda-graph needs a CUDA device. Leave it out.")
+    require(gpus or not args.cuda_graph, "--cuda-graph needs a CUDA device. Leave it out.")
     return device
 
 
@@ -658,11 +697,16 @@ def inherited_flags(typed: dict[str, Any]) -> dict[str, Any]:
     if not typed.get("load"):
         return {}
     own = Path(typed.get("run_dir") or typed["load"])  # a loaded run that has started no longer needs its source
-    loaded = parsing.from_json(Args, read_config(own if (own / "config.json").exists() else Path(typed["load"])))
+    config = read_config(own if (own / "config.json").exists() else Path(typed["load"]), any_method=True)
+    loaded = parsing.from_json(Args, config, known=Args(**typed))
+    if typed.get("seed", loaded.seed) != loaded.seed and loaded.noise_seed is None:
+        loaded.noise_seed = loaded.seed  # the encoder was trained for that seed's matrix or backgrounds
     merged = replace(loaded, **typed)
     fixed = {"alpha", "obs_filter", "filter_steps"} & parsing.changes(loaded, merged).keys()
     require(not fixed, f"--{min(fixed, default='').replace('_', '-')} has no effect with --load. Leave it out.")
     dropped = MACHINE_FLAGS | merged.unused().keys()
+    if config["method"] != METHOD:
+        dropped |= {"exp_name"}
     if (merged.env_id, merged.action_repeat) != (loaded.env_id, loaded.action_repeat):
         dropped |= {"action_repeat", "reward_range"}  # these followed from the loaded task
     return {name: value for name, value in parsing.flags_of(loaded).items() if name not in dropped}
@@ -672,15 +716,31 @@ def parse_args(argv: list[str]) -> Args:
     return parsing.parse(Args, argv, __doc__, inherited_flags)
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path, any_method: bool = False) -> dict[str, Any]:
     try:
         config = json.loads((folder / "config.json").read_bytes())
         written, method = int(config["format"]), config["method"]
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise RunError(f"{folder} has no readable config.json. Check --load or --run-dir, or restore it.") from error
     require(written <= FORMAT, f"{folder} was written by a newer release. Upgrade this one.")
-    require(method == METHOD, f"{folder} holds a run of {method}, not {METHOD}. Use its script, or another folder.")
+    stranger = f"{folder} holds a run of {method}, not {METHOD}. Use its script, or --load it into another folder."
+    require(any_method or method == METHOD, stranger)
     return config
+
+
+def restore(agent: Agent, folder: Path, flag: str) -> dict[str, Any]:
+    """Give the agent a run's weights, of any method if they fit. Returns the checkpoint."""
+    checkpoint = load_tensors(folder / "checkpoint.pt")
+    method = read_config(folder, any_method=True)["method"]
+    whose = "" if method == METHOD else f" (a run of {method}, not {METHOD})"
+    try:
+        agent.load_state_dict(checkpoint["agent"])
+    except (RuntimeError, KeyError) as error:
+        remedy = "Keep its method, task, observation size and network flags"
+        raise RunError(f"{flag} {folder}{whose}: its weights have other shapes. {remedy}.") from error
+    if whose:
+        print(f"warning: the weights come from {folder}{whose}", file=sys.stderr)
+    return checkpoint
 
 
 class Run:
@@ -696,7 +756,7 @@ class Run:
         config: dict = {"format": FORMAT, "method": METHOD, "args": parsing.to_json(args), "backgrounds": backgrounds}
         if args.load is not None and not self.started():
             step = self.load_weights(Path(args.load), "--load")["step"]
-            config["loaded"] = read_config(Path(args.load)) | {"step": step}
+            config["loaded"] = read_config(Path(args.load), any_method=True) | {"step": step}
         self.folder.mkdir(parents=True, exist_ok=True)
         self._lease = files.lock_folder(self.folder, cleanup)
         origin = facts | {
@@ -741,12 +801,7 @@ class Run:
         return saved | {"args": config["args"]}
 
     def load_weights(self, folder: Path, flag: str) -> dict[str, Any]:
-        checkpoint = load_tensors(folder / "checkpoint.pt")
-        try:
-            self.agent.load_state_dict(checkpoint["agent"])
-        except (RuntimeError, KeyError) as error:
-            remedy = "Keep its task, observation size and network flags"
-            raise RunError(f"{flag} {folder}: its weights have other shapes. {remedy}.") from error
+        checkpoint = restore(self.agent, folder, flag)
         print(f"Loaded the weights of {folder} at step {checkpoint['step']:,}")
         return checkpoint
 
@@ -787,6 +842,7 @@ class Run:
         checkpoint["optimizers"] = {name: each.state_dict()["state"] for name, each in self.agent.optimizers.items()}
         save_tensors(self.folder / "checkpoint.pt", checkpoint | {"agent": self.agent.state_dict()})
         for stale in set(self.folder.glob("replay-*.pt")) - {self.folder / f"replay-{a}.pt" for a, _ in self.pieces}:
+            files.require_lease(self.folder)
             stale.unlink()
 
     def evaluate(self, evaluator: Evaluator) -> None:
@@ -796,7 +852,9 @@ class Run:
         self.evaluations.append({"step": self.step, **row})
         self.log({f"eval/{name}": value for name, value in row.items()})
         self.write_evaluations()
-        summary = f"return {row['return']:.0f}" + ("" if row["df"] is None else f", DF {row['df']:.2f}")
+        shown = {"return": "return {:.0f}", "df": "DF {:.2f}"}
+        shown |= {"return_ood": "OOD return {:.0f}", "df_ood": "OOD DF {:.2f}"}
+        summary = ", ".join(text.format(row[name]) for name, text in shown.items() if row.get(name) is not None)
         self.bar.set_postfix_str(summary)
         if self.bar.disable:  # in a log file
             left = f", {tqdm.format_interval((self.bar.total - self.step) / self.speed())} left" if self.speed() else ""
@@ -806,8 +864,8 @@ class Run:
         files.write_csv(self.folder / "eval.csv", self.evaluations)
 
     def log(self, scalars: dict[str, Any]) -> None:
-        """Also stops a run that lost its folder while it was suspended, before it writes there again."""
-        require(not self._lease.compromise, f"Another process took {self._lease.lock_file}. Let that one finish.")
+        if self._lease.compromise:
+            files.require_lease(self.folder)
         for name, value in scalars.items():
             if value is not None:
                 self.writer.add_scalar(name, value, self.step)
@@ -818,7 +876,7 @@ class Run:
 
 def load_agent(folder: str | Path, device: str = "cpu") -> Agent:
     """A run's trained agent. It needs no environment and no backgrounds."""
-    args = parsing.from_json(Args, read_config(Path(folder)))
+    args = parsing.from_json(Args, read_config(Path(folder), any_method=True))
     weights = load_tensors(Path(folder, "checkpoint.pt"))["agent"]
     first_layer = next(each for name, each in weights.items() if name.startswith("encoder.body") and each.ndim > 1)
     last_layer = [each for name, each in weights.items() if name.startswith("actor.")][-1]  # a mean and a σ per action
@@ -826,23 +884,29 @@ def load_agent(folder: str | Path, device: str = "cpu") -> Agent:
     obs_shape = pixels if args.obs == "pixels" else (1, first_layer.shape[1])
     with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
         agent = Agent(obs_shape, len(last_layer) // 2, args, torch.device(device))
-    agent.load_state_dict(weights)
+    restore(agent, Path(folder), "load_agent:")
     return agent
 
 
-def set_up_torch(args: Args, device: torch.device) -> None:
+def set_up_torch(args: Args, device: torch.device) -> ExitStack:
+    """Returns what undoes it."""
+    undo = ExitStack()
+    undo.callback(torch.set_num_threads, torch.get_num_threads())
+    undo.callback(torch.set_flush_denormal, sys.float_info.min / 2 == 0)
     torch.set_num_threads(args.threads)
     torch.set_flush_denormal(True)  # Adam's moments for dead units decay into denormals, which are slow
     if device.type == "cuda":
-        torch.cuda.set_device(device.index or 0)
+        undo.callback(setattr, torch.backends.cuda.matmul, "fp32_precision", torch.backends.cuda.matmul.fp32_precision)
+        undo.enter_context(torch.cuda.device(device.index or 0))
         torch.backends.cuda.matmul.fp32_precision = "tf32"  # as convolutions already are
+    return undo
 
 
 def main(args: Args) -> Path:
     """Train, resume or evaluate, and return the run's folder."""
     device = check_args(args)
-    set_up_torch(args, device)
-    with ExitStack() as cleanup:
+    args = replace(args, cuda_graph=args.cuda_graph and device.type == "cuda")
+    with set_up_torch(args, device) as cleanup:
         noise = make_noise(args)
         envs = cleanup.enter_context(closing(make_envs(args, noise)))
         period = args.num_envs * envs.metadata.get("episode_steps", 1)  # on DMC, a run ends with its episodes
@@ -855,12 +919,16 @@ def main(args: Args) -> Path:
         if args.obs_filter != "none" and not has_weights:
             agent.set_filter(*learn_filter(args, noise, args.obs_filter, args.filter_steps))
         facts = {"renderer": envs.metadata.get("renderer", "none"), "replay_device": replay.ends.device.type}
+        if share := envs.metadata.get("background_share"):
+            facts["background_share"] = share
         run = Run(args, agent, replay, evaluator.backgrounds, cleanup, **facts, clips=evaluator.folders)
         print(f"{METHOD} on {args.env_id}, {device}: steps {run.step:,} to {args.total_timesteps:,}", flush=True)
         if __name__ == "__main__":
             command = [*sys.orig_argv, *([] if args.run_dir else ["--run-dir", str(run.folder)])]
             print(f"To resume: {shlex.join(command)}", flush=True)
         print(f"Replay is on {facts['replay_device']}. OpenGL renderer: {facts['renderer']}", flush=True)
+        if share:
+            print(f"The background replaces {share:.1%} of a frame", flush=True)
         train(args, envs, evaluator, agent, replay, run)
     print(f"Finished. The results are in {run.folder / 'eval.csv'}")
     return run.folder

@@ -14,7 +14,7 @@ from _shared import METHODS, ROOT, script
 from _timing import pixel_df, runs, simulation, update
 
 from common import RunError, require
-from common.tasks import _import_suite
+from common.tasks._opengl import import_suite
 
 
 @dataclass
@@ -45,7 +45,7 @@ def _main() -> None:
             speed, memory = runs.speed_and_memory(name, flags, options.steps)
             print(f"| {name} | {speed:.0f} | {memory:.2f} |", flush=True)
     if options.anchors:
-        _import_suite("--anchors")  # before a state task loads dm_control without a renderer
+        import_suite("--anchors")  # before a state task loads dm_control without a renderer
     script(method).set_up_torch(args, device)
     update.print_table(options.algos, flags, options.compile, options.rounds, device)
     if options.steps:

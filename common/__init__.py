@@ -1,15 +1,24 @@
-"""What the scripts share: environments, noise, evaluation, and plumbing for flags and files. It knows no algorithm."""
+"""What the scripts share. It knows no algorithm.
+
+Tasks   `make_envs` in envs.py, from `EnvArgs` in flags.py. tasks/ has the simulators, and single_env.py gym.make's.
+Noise   noise.py. backgrounds.py reads clips for it, and filtering.py is a remedy for it.
+DF      `denoising_factor` in denoising.py. `Evaluator`, in evaluation.py, measures it beside the return.
+
+The rest is the scripts' plumbing: files.py and parsing.py.
+"""
 
 import gymnasium as gym
 
 from . import files, parsing
+from ._errors import RunError, require
+from ._seeds import stream_seed
 from .backgrounds import load_bank
 from .denoising import denoising_factor
 from .envs import make_envs
 from .evaluation import Evaluator
 from .files import load_tensors, save_tensors, write_atomically
 from .filtering import fit_filter, learn_filter
-from .flags import AUTO, EnvArgs, RunError, require, stream_seed
+from .flags import AUTO, EnvArgs
 from .noise import Background, GaussianBackground, GaussianNoise, Noise, NoisyObservation, ProjectedNoise, make_noise
 
 __all__ = [

@@ -1,6 +1,5 @@
 """Read a bank of background frames from any folder of clips and pictures."""
 
-import contextlib
 import hashlib
 import itertools
 import json
@@ -11,14 +10,12 @@ from pathlib import Path
 
 import av
 import numpy as np
-import pillow_heif
 import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 
-from .flags import EnvArgs, RunError, _warn, require
+from ._errors import RunError, require, warn
 
-pillow_heif.register_heif_opener()
 _MOST_PIXELS = 120_000_000  # in one picture
 _VIDEOS = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".gif"}
 _PICTURES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".ppm", ".pgm"}
@@ -34,6 +31,10 @@ def _natural(name: str) -> tuple[list[int | str], str]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())], name
 
 
+def _is_picture(path: str) -> bool:
+    return os.path.splitext(path)[1].lower() in _PICTURES
+
+
 def _clips(folder: str | Path, with_masks: bool = False) -> list[list[str]]:
     """Each video file is a clip, and so are the pictures of each folder. Hidden and other files are ignored."""
     clips, seen = [], set()
@@ -44,13 +45,23 @@ def _clips(folder: str | Path, with_masks: bool = False) -> list[list[str]]:
             folders[:] = [name for name in folders if not name.startswith("Annotations")]
         files = [os.path.join(root, name) for name in sorted(names, key=_natural) if name[0] != "."]
         clips += [[file] for file in files if os.path.splitext(file)[1].lower() in _VIDEOS]
-        clips += [[file for file in files if os.path.splitext(file)[1].lower() in _PICTURES]]
+        clips += [[file for file in files if _is_picture(file)]]
     return [clip for clip in clips if clip]
+
+
+def _open_picture(path: str) -> Image.Image:
+    try:
+        return Image.open(path)
+    except Image.UnidentifiedImageError:  # perhaps HEIC, under any name
+        import pillow_heif  # only now, since its wheel holds GPL codecs
+
+        pillow_heif.register_heif_opener()
+        return Image.open(path)
 
 
 def _read_picture(path: str) -> Iterator[np.ndarray]:
     """One upright RGBA frame."""
-    with Image.open(path) as image:
+    with _open_picture(path) as image:
         require(image.width * image.height <= _MOST_PIXELS, f"it has over {_MOST_PIXELS:,} pixels")
         require(image.mode not in ("F", "I") or image.format == "PPM", "its 32-bit values have no known range")
         upright = ImageOps.exif_transpose(image)
@@ -84,29 +95,31 @@ def _shrink(rgba: np.ndarray, size: int, gray: bool) -> np.ndarray:
 
 
 def load_bank(
-    folder: str | Path | None, frames: int, size: int, gray: bool, rng: np.random.Generator, flag: str = "the folder"
+    folder: str | Path | None,
+    frames: int,
+    size: int,
+    gray: bool,
+    rng: np.random.Generator,
+    flag: str = "the folder",
+    by_ffmpeg: bool = False,
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Shuffle the folder's clips and take their frames in order. Returns (N, 3, size, size) and the files used."""
-    return _load_bank(folder, frames, size, gray, rng, flag, by_ffmpeg=False)
+    """Shuffle the folder's clips and take their frames in order. Returns (N, 3, size, size) and the files used.
 
-
-def _load_bank(
-    folder: str | Path | None, frames: int, size: int, gray: bool, rng: np.random.Generator, flag: str, by_ffmpeg: bool
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """`by_ffmpeg` reads every file, pictures too, as commit 7d344be did. Its runs' hashes depend on that."""
+    `by_ffmpeg` reads every file, pictures too, as the first release did. Its runs' hashes depend on that.
+    """
     if folder is None or not os.path.isdir(folder):
         raise RunError(f"{flag} must name a folder of clips or pictures, but is {folder or 'not set'}. {_SOURCE}")
     clips = _clips(folder, with_masks=by_ffmpeg)
     bank: list[np.ndarray] = []
     used = []
     for path in itertools.chain.from_iterable(clips[index] for index in rng.permutation(len(clips))):
-        is_clip = by_ffmpeg or os.path.splitext(path)[1].lower() in _VIDEOS
+        is_clip = by_ffmpeg or not _is_picture(path)
         reader = _read_clip(path, allow_mirrored=by_ffmpeg) if is_clip else _read_picture(path)
         try:
             decoded = [_shrink(frame, size, gray) for frame in itertools.islice(reader, frames - len(bank))]
             require(decoded, "it has no frame")
         except Exception as error:  # the libraries' errors have no common base
-            _warn(f"skipping {path}: {error}")
+            warn(f"skipping {path}: {error}")
             continue
         bank += decoded
         used.append(os.path.relpath(path, folder))
@@ -114,29 +127,31 @@ def _load_bank(
             break
     else:
         require(bank, f"{flag} {folder} holds no readable clip or picture. {_SOURCE}")
-        _warn(f"{folder} has only {len(bank)} frames, so the bank is smaller than {frames}")
+        warn(f"{folder} has only {len(bank)} frames, so the bank is smaller than {frames}")
+    _warn_of_few_folders(folder, used, clips)
     return np.stack(bank), tuple(used)
 
 
-def _recorded_banks(args: EnvArgs) -> list[str]:
-    """The hashes of the banks of the run that a script resumes or loads, if any."""
-    for folder in filter(None, [getattr(args, "run_dir", None), getattr(args, "load", None)]):
-        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # the script reports a damaged one
-            return [bank["sha256"] for bank in json.loads(Path(folder, "config.json").read_bytes())["backgrounds"]]
-    return []
+def _warn_of_few_folders(folder: str | Path, used: list[str], clips: list[list[str]]) -> None:
+    """A folder of pictures counts as a clip, which is wrong for a class. A full bank of DAVIS has ten or more."""
+    taken = len({os.path.dirname(path) for path in used if _is_picture(path)})
+    offered = sum(_is_picture(clip[0]) for clip in clips)
+    if 0 < taken < min(10, offered) and len(used) > 2:
+        remedy = "If they are classes and not clips, mix their pictures in one folder, or raise --background-frames"
+        warn(f"the bank has pictures from only {taken} of the {offered} folders in {folder}. {remedy}.")
 
 
 def _sizes(folder: str) -> dict[str, int]:
     return {path: os.path.getsize(path) for clip in _clips(folder) for path in clip if os.path.isfile(path)}
 
 
-def _fingerprint(folder: str) -> str:
+def fingerprint(folder: str) -> str:
     """The same for copies of a folder, wherever they lie, without reading their files."""
     listing = [(os.path.relpath(path, folder), size) for path, size in _sizes(folder).items()]
     return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
-def _require_disjoint(train: str, held_out: str) -> None:
+def require_disjoint(train: str, held_out: str) -> None:
     """Refuse folders that share a file, as a link or a copy. Only files of equal size are read."""
     ours = _sizes(train)
     theirs = _sizes(held_out)

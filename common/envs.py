@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import secrets
 import signal
 import traceback
 from collections.abc import Sequence
@@ -13,9 +14,11 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from .flags import EnvArgs, RunError, _warn, require
-from .noise import Noise, NoisyObservation, _is_blue, _PixelNoise
-from .tasks import _make_task
+from ._errors import RunError, require, warn
+from .flags import EnvArgs
+from .noise import Noise, NoisyObservation
+from .tasks import make_task
+from .tasks._trial import try_task
 
 
 def make_envs(args: EnvArgs, noise: Noise | Sequence[Noise], render: bool = False) -> VectorEnv:
@@ -36,7 +39,7 @@ def _serve(pipe: Connection, args: EnvArgs, noises: Sequence[Noise], render: boo
         while True:
             calls = pipe.recv()
             try:
-                envs = envs or [stack.enter_context(NoisyObservation(_make_task(args, render), n)) for n in noises]
+                envs = envs or [stack.enter_context(NoisyObservation(make_task(args, render), n)) for n in noises]
                 reply: Any = [getattr(envs[i], method)(**kwargs) for i, method, kwargs in calls]
             except RunError as error:
                 reply = error
@@ -46,21 +49,36 @@ def _serve(pipe: Connection, args: EnvArgs, noises: Sequence[Noise], render: boo
             pipe.send(reply)
 
 
+def _background_share(args: EnvArgs, env: NoisyObservation) -> float | None:
+    """How much of a first frame the noise replaces, if it is a background."""
+    if args.obs == "state" or (mask := env.noise.replaced(env.env.reset(seed=0)[0])) is None:
+        return None
+    env.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
+    require(mask.any(), f"{args.env_id} has no blue background for --noise {args.noise} to replace. Give --noise none.")
+    share = round(float(mask.mean()), 4)
+    found = f"--noise {args.noise} replaces blue pixels, which are {share:.1%} of {args.env_id}'s frame"
+    if share < 0.5:
+        warn(f"{found}. If they are not its background, DF means nothing. Paint that blue, and nothing else.")
+    if share > 0.995:
+        warn(f"{found}, so little of the task is left. Try another --camera, or paint what matters another colour.")
+    return share
+
+
 class _Envs(VectorEnv):
     """Gymnasium's own vector classes add a tenth to a step's time, and take one process per environment."""
 
     def __init__(self, args: EnvArgs, noises: Sequence[Noise], render: bool):
+        self._pipes: list[Connection] = []  # first, since Gymnasium 1.1 closes even what failed to start
+        self._local: list[NoisyObservation] = []
+        try_task(args)
         workers = min(args.workers, len(noises))
         # With workers, one environment stays here, for its spaces. Environment i is number i // n of worker i % n.
-        self._local = [NoisyObservation(_make_task(args, render), noise) for noise in noises[: 1 if workers else None]]
+        self._local = [NoisyObservation(make_task(args, render), noise) for noise in noises[: 1 if workers else None]]
         first = self._local[0]
-        if isinstance(first.noise, _PixelNoise):
-            nothing = f"{args.env_id} has no blue background for --noise {args.noise} to replace. Give --noise none."
-            require(_is_blue(first.env.reset()[0]).any(), nothing)
+        share = _background_share(args, first)
         renderer = first.metadata.get("renderer", "")
         if torch.cuda.is_available() and any(name in renderer for name in ("llvmpipe", "softpipe", "swrast")):
-            _warn(f"this machine has a GPU, but the CPU draws the frames ({renderer}). Install the GPU's EGL driver.")
-        self._pipes = []
+            warn(f"this machine has a GPU, but the CPU draws the frames ({renderer}). Install the GPU's EGL driver.")
         context = multiprocessing.get_context("spawn")  # forks hang in OpenGL
         for worker in range(workers):
             ours, theirs = context.Pipe()
@@ -69,7 +87,7 @@ class _Envs(VectorEnv):
             self._pipes.append(ours)
         stack = args.frame_stack if args.obs == "pixels" else 1
         self.num_envs = len(noises)
-        self.metadata = first.metadata | {"autoreset_mode": AutoresetMode.DISABLED}
+        self.metadata = first.metadata | {"autoreset_mode": AutoresetMode.DISABLED, "background_share": share}
         self.single_observation_space = batch_space(first.observation_space, stack)
         self.single_action_space = first.action_space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)

@@ -6,8 +6,10 @@ import math
 import numpy as np
 from tqdm import tqdm
 
+from ._errors import require
+from ._seeds import stream_seed
 from .envs import make_envs
-from .flags import EnvArgs, require, stream_seed
+from .flags import EnvArgs
 from .noise import Noise
 
 

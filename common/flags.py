@@ -1,16 +1,15 @@
-"""The flags that define an environment, their checks, and the seeds that follow from them."""
+"""The flags that define an environment, and their checks."""
 
-import functools
 import math
 import os
 import re
-import sys
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import numpy as np
+from ._errors import RunError as RunError
+from ._errors import require
+from ._seeds import stream_seed as stream_seed
 
 AUTO: Any = None  # a default that depends on other flags; __post_init__ fills it in, and replace() keeps that value
 # walker-walk, walker/walk or dm_control/walker-walk-v0. Any other id that ends in -vN is Gymnasium's.
@@ -18,27 +17,8 @@ _DMC_ID = re.compile(r"(?:dm_control/(?=.*-v0$)|(?!.*-v\d+$))([a-z]\w*)[-/](\w+)
 _REPEATS = {"cartpole-swingup": 8, "cartpole-swingup_sparse": 8}
 _REPEATS |= {"finger-spin": 2, "walker-stand": 2, "walker-walk": 2, "walker-run": 2}
 _PATHS = ("background_dir", "eval_background_dir", "run_dir", "load")  # the last two are the scripts'
-_LIMITS = {"noise_dim": 10_000, "num_envs": 1_000, "frame_stack": 64, "eval_episodes": 10_000}
+_LIMITS = {"noise_dim": 10_000, "num_envs": 1_000, "frame_stack": 64, "eval_episodes": 10_000, "shadow_size": 8192}
 _POSITIVE = ["noise_std", "projection_std", "eval_noise_std", "background_frames", "action_repeat", *_LIMITS]
-
-
-class RunError(Exception):
-    """A fault that the user can put right. The message names the cause and the remedy."""
-
-
-def require(condition: object, message: str) -> None:
-    if not condition:
-        raise RunError(message)
-
-
-@functools.cache  # once, though every environment may have the same to say
-def _warn(message: str) -> None:
-    print(f"warning: {message}", file=sys.stderr)
-
-
-def stream_seed(seed: int, stream: str, step: int = 0) -> int:
-    """The seed of one named random stream at one step of a run. 31 bits, so environment i can add i to it."""
-    return int(np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed]).generate_state(1)[0] >> 1)
 
 
 @dataclass
@@ -65,6 +45,9 @@ class EnvArgs:
     workers: int = 0  # processes that simulate and render; 0 does both in this process
     capture_video: bool = False  # save a clip of one episode at each checkpoint
     noise_correlation: float = field(default=0.0, kw_only=True)  # of each appended value with its last, in [0, 1)
+    noise_seed: int | None = field(default=None, kw_only=True)  # draws the matrix or the backgrounds; by default --seed
+    camera: int = field(default=0, kw_only=True)  # the DMC camera that draws; 2 suits the quadruped
+    shadow_size: int | None = field(default=None, kw_only=True)  # side of DMC's shadow map; 512 draws faster on a CPU
 
     def __post_init__(self) -> None:
         if task := _DMC_ID.fullmatch(self.env_id):
@@ -93,8 +76,13 @@ class EnvArgs:
             by_noise += ["projection_std"]
         if not self.has_bank:
             by_noise += ["background_dir", "eval_background_dir", "background_frames"]
+        if not self.has_bank and self.noise != "projection":
+            by_noise += ["noise_seed"]
         by_obs = ["noise_dim", "noise_correlation"] if self.obs == "pixels" else ["image_size", "frame_stack"]
-        return dict.fromkeys(by_noise, f"with --noise {self.noise}") | dict.fromkeys(by_obs, f"with --obs {self.obs}")
+        unused = dict.fromkeys(by_noise, f"with --noise {self.noise}") | dict.fromkeys(by_obs, f"with --obs {self.obs}")
+        if not (self.is_dmc and (self.obs == "pixels" or self.capture_video)):
+            unused |= dict.fromkeys(["camera", "shadow_size"], "unless a DMC task is drawn")
+        return unused
 
     def refuse(self, names: list[str], reason: str) -> None:
         """Refuse to ignore any of these flags: each must have its default."""
@@ -112,7 +100,7 @@ class EnvArgs:
         for name, reason in self.unused().items():
             self.refuse([name], reason)
         positive = [*_POSITIVE, *positive]
-        non_negative = ["seed", "workers", *non_negative]
+        non_negative = ["seed", "noise_seed", "workers", "camera", *non_negative]
         for name, value in vars(self).items():
             given = f"{_flag(name)} is {value!r}."
             require(name not in (*_PATHS, "exp_name") or value != "", f"{given} Give a value, or leave the flag out.")
@@ -129,7 +117,8 @@ class EnvArgs:
         """check_named, for all of a subclass's numbers: each must be positive unless its name ends in `may_be_zero`."""
         numbers = [name for name, value in vars(self).items() if type(value) in (int, float)]
         numbers = [name for name in numbers if not name.endswith(("_mean", "noise_correlation"))]
-        non_negative = [name for name in numbers if name.endswith(("seed", "workers", *may_be_zero))]
+        may_be_zero = ("seed", "workers", "camera", "image_shift", *may_be_zero)
+        non_negative = [name for name in numbers if name.endswith(may_be_zero)]
         self.check_named([name for name in numbers if name not in non_negative], non_negative)
 
 

@@ -1,4 +1,4 @@
-"""The distractions (Sec. 4.1), and a wrapper that adds one to any Gymnasium environment."""
+"""The distractions, and a wrapper that adds one to any Gymnasium environment."""
 
 import contextlib
 import functools
@@ -13,8 +13,11 @@ import numpy as np
 import torch
 from numpy.random import Generator
 
-from .backgrounds import _load_bank, _recorded_banks
-from .flags import EnvArgs, RunError, _warn, require, stream_seed
+from ._errors import RunError, require, warn
+from ._seeds import stream_seed
+from .backgrounds import load_bank
+from .files import recorded_banks
+from .flags import EnvArgs
 
 _LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the bank if there is one. Convert yours."
 
@@ -32,7 +35,11 @@ class Noise:
         """A function that corrupts one episode's frames, in order."""
         return lambda frame: self(frame, rng)
 
-    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+    def replaced(self, frames: np.ndarray) -> np.ndarray | None:
+        """A mask of the pixels that it replaces, if it is a background."""
+        return None
+
+    def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         """Whether the observations can be these clean ones under this noise."""
         return np.allclose(observations, clean)
 
@@ -63,7 +70,7 @@ class GaussianNoise(Noise):
     def _mix(self, clean: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.concatenate([clean, values], axis=-1, dtype=np.float32)
 
-    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+    def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         state, values = np.split(observations, [-self.dim], axis=-1)
         spread = np.sqrt(np.mean((values - self.mean) ** 2)) / self.std
         too_few = values.size * (1 - self.correlation) < 100  # to tell their spread
@@ -81,9 +88,9 @@ class ProjectedNoise(GaussianNoise):
         noisy = super()._mix(clean, values)
         return (noisy @ _matrix(self.matrix_seed, self.matrix_std, noisy.shape[-1]).T).astype(np.float32)
 
-    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+    def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         inverse = np.linalg.inv(_matrix(self.matrix_seed, self.matrix_std, observations.shape[-1]))
-        return super()._explains(observations @ inverse.T, clean)
+        return super().explains(observations @ inverse.T, clean)
 
 
 @functools.lru_cache(8)
@@ -110,7 +117,10 @@ def _stacks(clean: np.ndarray) -> np.ndarray:
 
 
 class _PixelNoise(Noise):
-    def _explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
+    def replaced(self, frames: np.ndarray) -> np.ndarray:
+        return _is_blue(frames)
+
+    def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         blue = _is_blue(_stacks(clean))
         require(blue.any(), "These frames have no blue, so a background replaces nothing. Paint theirs blue.")
         return observations.dtype == np.uint8 and bool((blue | _stacks(observations == clean)).all())
@@ -159,7 +169,7 @@ class Background(_PixelNoise):
         index = itertools.count(start) if self.picture is None else itertools.repeat(self.picture)
         return lambda frame: _overlay(frame, self.bank[next(index) % len(self.bank)])
 
-    def _sha256(self) -> str:
+    def sha256(self) -> str:
         return hashlib.sha256(self.bank.tobytes()).hexdigest()
 
 
@@ -186,27 +196,28 @@ class NoisyObservation(gym.Wrapper):
         return self._corrupt(clean), reward, terminated, truncated, info | {"clean": clean.copy()}
 
 
-def _make_background(args: EnvArgs, stream: str, by_ffmpeg: bool) -> Background:
-    rng = np.random.default_rng(stream_seed(args.seed, f"{stream} bank"))
+def _make_background(args: EnvArgs, seed: int, stream: str, by_ffmpeg: bool) -> Background:
+    rng = np.random.default_rng(stream_seed(seed, f"{stream} bank"))
     flag = "--background-dir" if stream == "train" else "--eval-background-dir"
     gray = args.noise.endswith("gray")
-    bank, files = _load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag, by_ffmpeg)
+    bank, files = load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag, by_ffmpeg)
     require(len(bank) > 1, f"{flag} gives one frame, so every encoder would score a DF of 1. Use two or more.")
     return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
 
 
 def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
     """The noise that the flags describe. Each `stream` draws its own bank, but all share the projection matrix."""
+    seed = args.seed if args.noise_seed is None else args.noise_seed
     if args.has_bank:
-        background = _make_background(args, stream, by_ffmpeg=False)
-        recorded = _recorded_banks(args)
-        if recorded and background._sha256() not in recorded:  # a run whose pictures FFmpeg read keeps that very bank
+        background = _make_background(args, seed, stream, by_ffmpeg=False)
+        recorded = recorded_banks(getattr(args, "run_dir", None), getattr(args, "load", None))
+        if recorded and background.sha256() not in recorded:  # a run whose pictures FFmpeg read keeps that very bank
             with contextlib.suppress(RunError):
-                if (older := _make_background(args, stream, by_ffmpeg=True))._sha256() in recorded:
-                    _warn("as when this run began, FFmpeg reads all of its backgrounds, skipped ones included")
+                if (older := _make_background(args, seed, stream, by_ffmpeg=True)).sha256() in recorded:
+                    warn("as when this run began, FFmpeg reads all of its backgrounds, skipped ones included")
                     return older
             if stream == "train" and getattr(args, "load", None):
-                _warn("these backgrounds differ from the loaded run's, so its ID evaluation is not in distribution")
+                warn("these backgrounds differ from the loaded run's, so its ID evaluation is not in distribution")
         return background
     if args.noise == "none":
         return Noise()
@@ -214,6 +225,6 @@ def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
         return GaussianBackground(args.noise_std, args.noise_mean)
     values = args.noise_dim, args.noise_std, args.noise_mean
     if args.noise == "projection":
-        matrix_seed = stream_seed(args.seed, "projection")
+        matrix_seed = stream_seed(seed, "projection")
         return ProjectedNoise(*values, args.projection_std, matrix_seed, correlation=args.noise_correlation)
     return GaussianNoise(*values, correlation=args.noise_correlation)

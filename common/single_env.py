@@ -1,15 +1,18 @@
 """gym.make("common:NoisyDMC-v0"): one of the scripts' environments, for any agent."""
 
 import contextlib
+import functools
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ._errors import RunError, require
 from .envs import make_envs
-from .flags import EnvArgs, RunError, require
-from .noise import make_noise
-from .tasks import _import_suite
+from .flags import EnvArgs
+from .noise import Noise, make_noise
+from .tasks._opengl import import_suite
 
 
 class _NoisyDMC(gym.Env):
@@ -26,14 +29,22 @@ class _NoisyDMC(gym.Env):
         self._draws_task = bool(render_mode) and self.args.obs == "state"
         if self.args.is_dmc:  # dm_control takes its renderer once, and a later copy may need one
             with contextlib.suppress(RunError):  # on state, only `render` fails for lack of it
-                _import_suite("render_mode")
+                import_suite("render_mode")
         self.noise = make_noise(self.args)
-        self._envs = make_envs(self.args, [self.noise], render=self._draws_task)
-        self.metadata = self.metadata | {"render_fps": self._envs.metadata.get("render_fps", 30)}
-        self.action_space = self._envs.single_action_space
-        stacked: Any = self._envs.single_observation_space
-        low, high = np.concatenate(stacked.low), np.concatenate(stacked.high)  # the stack joins the channels
-        self.observation_space = gym.spaces.Box(low, high, dtype=stacked.dtype)
+        pixels = self.args.obs == "pixels"
+        # An async gym.make_vec builds one copy and then forks, which hangs OpenGL if that copy has drawn.
+        model = make_envs(replace(self.args, obs="state"), [Noise()]) if pixels and self.args.is_dmc else self._envs
+        self.metadata = self.metadata | {"render_fps": model.metadata.get("render_fps", 30)}
+        self.action_space = model.single_action_space
+        if pixels:  # the stack joins the channels
+            side = self.args.image_size
+            self.observation_space = gym.spaces.Box(0, 255, (3 * self.args.frame_stack, side, side), np.uint8)
+        else:
+            self.observation_space = gym.spaces.flatten_space(model.single_observation_space)
+
+    @functools.cached_property
+    def _envs(self) -> gym.vector.VectorEnv:
+        return make_envs(self.args, [self.noise], render=self._draws_task)
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         super().reset(seed=seed)
@@ -51,8 +62,9 @@ class _NoisyDMC(gym.Env):
         if not self._draws_task:
             return self._obs[0, -1].transpose(1, 2, 0).copy()
         if self.args.is_dmc:
-            _import_suite("render_mode")
+            import_suite("render_mode")
         return (self._envs.render() or [None])[0]
 
     def close(self) -> None:
-        self._envs.close()
+        if "_envs" in vars(self):
+            self._envs.close()

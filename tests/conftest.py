@@ -6,18 +6,19 @@ import pytest
 import torch
 from helpers import REHEARSING, ROOT, run
 
-from common import RunError, tasks
+from common import RunError
+from common.tasks import _opengl
 
 torch.set_num_threads(1)
 with contextlib.suppress(RunError):
-    tasks._import_suite("the tests")  # dm_control picks one renderer per process, so pick a real one if there is any
+    _opengl.import_suite("the tests")  # dm_control picks one renderer per process, so pick a real one if there is any
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available() and not REHEARSING:
         pytest.skip("needs a CUDA GPU")
     for mark in item.iter_markers("renders"):
-        if not tasks._find_renderer(*mark.args or [os.environ.get("MUJOCO_GL")]):
+        if not _opengl.find_renderer(*mark.args or [os.environ.get("MUJOCO_GL")]):
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a renderer: apt install libosmesa6")
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 
+import numpy as np
 import pytest
 import torch
 from helpers import (
@@ -22,10 +23,12 @@ from helpers import (
 )
 from test_reference import UPDATES, check_update
 
+from common import EnvArgs, Noise, make_envs
+
 pytestmark = pytest.mark.cuda
 needs_a_card = pytest.mark.skipif(REHEARSING, reason="cannot be rehearsed on the CPU")
 DEVICE = "cpu" if REHEARSING else "cuda"
-CASES = [*METHODS, "simsr --obs pixels", "simsr --isolated --ensemble-size 3 --rp-coef 1"]
+CASES = [*METHODS, "simsr --obs pixels --image-shift 2", "simsr --isolated --ensemble-size 3 --rp-coef 1"]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -68,8 +71,35 @@ def test_an_update_never_waits_for_the_gpu(method):
 
 
 @needs_a_card
+def test_filling_replay_never_waits_for_the_gpu():
+    envs = make_envs(EnvArgs(num_envs=2), Noise())
+    replay = script("sac").Replay(envs, 10, torch.device("cuda"))
+    first, action = envs.reset(seed=0)[0], envs.action_space.sample()
+    obs, reward, terminated, *_ = envs.step(action)
+    expected = obs.copy()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        replay.start(first, np.ones(2, bool))
+        replay.add(action, reward, terminated, obs)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    obs[:] = 0  # the copy must already have been taken
+    np.testing.assert_array_equal(replay.rows["frame"][2:4].cpu(), expected[:, -1])
+
+
+@needs_a_card
+def test_a_run_is_graphed_by_default_says_so_and_leaves_tf32_as_it_was(tmp_path, capsys):
+    before = torch.backends.cuda.matmul.fp32_precision
+    train("simsr", tmp_path, "--device cuda")
+    assert "freezes Python values" in capsys.readouterr().out
+    assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
+
+
+@needs_a_card
 def test_a_run_moves_between_cpu_and_gpu(tmp_path):
-    for leg, flags in enumerate(["--device cpu", "--device cuda --cuda-graph", "--device cuda", "--device cpu"], 1):
+    for leg, flags in enumerate(
+        ["--device cpu", "--device cuda --cuda-graph", "--device cuda --no-cuda-graph", "--device cpu"], 1
+    ):
         train("simsr", tmp_path, f"{flags} --keep-replay --total-timesteps {80 * leg}")
         assert {state[0]["step"].item() for state in checkpoint(tmp_path)["optimizers"].values()} == {32 + 16 * leg}
 
@@ -81,7 +111,7 @@ def test_the_reference_updates_on_the_card(case, monkeypatch, request):
     check_update(case, monkeypatch, DEVICE)
 
 
-@pytest.mark.parametrize("graph", ["", pytest.param("--cuda-graph", marks=needs_a_card)])
+@pytest.mark.parametrize("graph", ["--no-cuda-graph", pytest.param("--cuda-graph", marks=needs_a_card)])
 def test_a_killed_run_resumes(graph, tmp_path):
     flags = f"--device {DEVICE} {graph} --total-timesteps 1200"
     folder = tmp_path / "killed"
@@ -92,7 +122,7 @@ def test_a_killed_run_resumes(graph, tmp_path):
     torch.testing.assert_close(resumed["agent"], unbroken["agent"], rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("graph", ["", pytest.param("--cuda-graph", marks=needs_a_card)])
+@pytest.mark.parametrize("graph", ["--no-cuda-graph", pytest.param("--cuda-graph", marks=needs_a_card)])
 def test_a_run_with_replay_on_the_host(graph, tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
     for total in (80, 160):

@@ -19,7 +19,7 @@ sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
 from _shared import script
 
 from common import EnvArgs, Noise, RunError, make_envs, make_noise, require
-from common.backgrounds import _require_disjoint
+from common.backgrounds import require_disjoint
 
 
 def _check_flags(module: Any, flags: list[str], where: str) -> Any:
@@ -37,7 +37,7 @@ def _check_backgrounds(train: str, held_out: str | None) -> None:
         if folder:
             make_noise(EnvArgs(noise="video", background_dir=folder, background_frames=2), stream)
     if held_out:
-        _require_disjoint(train, held_out)
+        require_disjoint(train, held_out)
 
 
 def _main(where: str, *env_ids: str) -> None:

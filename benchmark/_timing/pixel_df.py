@@ -10,7 +10,7 @@ import torch
 from _shared import script
 
 from common import Background, GaussianBackground, Noise, denoising_factor, make_envs
-from common.denoising import _raw_df
+from common.evaluation import _raw_df
 
 
 class _DrawnNormals(Noise):

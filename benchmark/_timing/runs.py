@@ -82,8 +82,7 @@ def print_split(method: str, flags: list[str], compiled: bool, steps: int) -> No
         envs.step = timed("simulation", envs.step)
         agent.act = timed("acting", agent.act)
         run.evaluate = timed("evaluation", run.evaluate)
-        with patch.object(module, "GraphedUpdate", lambda _: timed("update", update)):
-            train(module.replace(args, cuda_graph=True), envs, evaluator, agent, replay, run)
+        train(args, envs, evaluator, agent, replay, run, timed("update", update))
 
     with tempfile.TemporaryDirectory() as folder, patch.object(module, "train", timed_train):
         args = module.parse_args([*flags, *_length(steps, folder)])

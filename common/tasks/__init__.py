@@ -1,0 +1,13 @@
+"""One clean task, from dm_control or Gymnasium, with actions in [-1, 1] and the action repeat applied."""
+
+import gymnasium as gym
+
+from ..flags import EnvArgs
+from ._dmc import DMCTask, SmoothCartpole
+from ._gymnasium import GymnasiumTask
+
+
+def make_task(args: EnvArgs, render: bool = False) -> gym.Env:
+    if args.env_id in ("cartpole-balance", "cartpole-swingup"):
+        return SmoothCartpole(args)
+    return DMCTask(args) if args.is_dmc else GymnasiumTask(args, render)

@@ -1,0 +1,121 @@
+"""A task of DeepMind Control, stepped through MuJoCo directly."""
+
+import difflib
+import math
+import sys
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from .._errors import RunError, require
+from ..flags import EnvArgs
+from ._opengl import import_suite, renderer_name, require_unforked
+
+DIVERGED = "The simulation diverged, or was given a non-finite action. Try another --seed."
+
+
+def unknown_task(env_id: str, reason: str) -> RunError:
+    known = ["-".join(task) for task in import_suite().ALL_TASKS] + list(gym.registry)
+    nearest = difflib.get_close_matches(env_id, known, n=1, cutoff=0)[0]
+    return RunError(f"--env-id {env_id}: {reason}" + ("" if nearest == env_id else f" The nearest task is {nearest}."))
+
+
+class DMCTask(gym.Env):
+    def __init__(self, args: EnvArgs):
+        needs = {"--obs pixels": args.obs == "pixels", "--capture-video": args.capture_video}
+        needs["--env-id quadruped-escape"] = args.env_id == "quadruped-escape"
+        draws = next((flag for flag, given in needs.items() if given), None)
+        suite = import_suite(draws)
+        if tuple(args.env_id.split("-")) not in suite.ALL_TASKS:
+            raise unknown_task(args.env_id, "DeepMind Control has no such task.")
+        env = suite.load(*args.env_id.split("-"))
+        require(env._step_limit < math.inf, f"--env-id {args.env_id} has no time limit. Choose a task with one.")
+        self.args = args
+        self.physics, self.task = env.physics, env.task
+        self._mujoco = sys.modules["mujoco"]
+        self._limit = math.ceil(env._step_limit)
+        self._substeps = env._n_sub_steps
+        self._steps = 0
+        self._rk4 = self.physics.model.opt.integrator == self._mujoco.mjtIntegrator.mjINT_RK4
+        self._model, self._data = self.physics.model.ptr, self.physics.data.ptr
+        self._warnings = self._data.warning.number  # a live view of MuJoCo's counts
+        if self._model.ntree == 1:  # one body tree is at most one constraint island, so the search changes nothing
+            self._model.opt.disableflags |= int(self._mujoco.mjtDisableBit.mjDSBL_ISLAND)
+        spec = env.action_spec()
+        self._centre, self._radius = (spec.maximum + spec.minimum) / 2, (spec.maximum - spec.minimum) / 2
+        self.metadata = {"episode_steps": math.ceil(self._limit / args.action_repeat)}
+        self.metadata["render_fps"] = 1 / (env.control_timestep() * args.action_repeat)
+        cameras = self._model.ncam
+        require(not args.camera or args.camera < cameras, f"--camera: {args.env_id} has {cameras}. Give a lower one.")
+        if args.shadow_size is not None:
+            self._model.vis.quality.shadowsize = args.shadow_size  # before the context, which allocates the map
+        if draws:
+            require_unforked()
+            with self.physics.contexts.gl.make_current() as context:
+                name = context.call(renderer_name)
+            self.metadata["renderer"] = f"{sys.modules['dm_control._render'].BACKEND}: {name}"
+        self.action_space = gym.spaces.Box(-1, 1, spec.shape)
+        if args.obs == "pixels":
+            self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
+        else:
+            self.observation_space = gym.spaces.Box(-np.inf, np.inf, self._observe().shape)
+
+    def _observe(self) -> np.ndarray:
+        if self.args.obs == "pixels":
+            return self.render(self.args.image_size).transpose(2, 0, 1).copy()
+        return np.concatenate(list(self.task.get_observation(self.physics).values()), axis=None, dtype=np.float32)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self.task.random.seed(seed % 2**32)
+        self._steps = 0
+        with self.physics.reset_context():
+            self.task.initialize_episode(self.physics)
+        return self._observe(), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        """dm_control's own step, with its checks and its observation done once per action instead of per repeat."""
+        mujoco, model, data = self._mujoco, self._model, self._data
+        readings = []
+        data.ctrl = self._centre + self._radius * action
+        for _ in range(min(self.args.action_repeat, self._limit - self._steps)):
+            if self._rk4:
+                mujoco.mj_step(model, data, self._substeps)
+            else:  # finish the step that mj_step1 began
+                mujoco.mj_step2(model, data)
+                if self._substeps > 1:
+                    mujoco.mj_step(model, data, self._substeps - 1)
+            mujoco.mj_step1(model, data)  # bring positions and velocities up to date
+            readings.append(self._read())
+        self._steps += len(readings)
+        require(not np.count_nonzero(self._warnings), DIVERGED)
+        return self._observe(), self._reward(readings), False, self._steps == self._limit, {}
+
+    def _read(self) -> Any:
+        return self.task.get_reward(self.physics)
+
+    def _reward(self, readings: list) -> float:
+        return sum(readings)
+
+    def render(self, size: int = 256) -> Any:
+        require_unforked()
+        return self.physics.render(size, size, camera_id=self.args.camera)
+
+    def close(self) -> None:
+        self.physics.free()
+
+
+class SmoothCartpole(DMCTask):
+    """The reward takes two thirds of this task's step, so it is worked out for all of an action's repeats at once."""
+
+    def _read(self) -> Any:
+        return self._data.qpos[0], self._data.qvel[1], self._data.xmat[2, 8]  # cart position, pole spin, pole cosine
+
+    def _reward(self, readings: list) -> float:
+        tolerance = sys.modules["dm_control.utils.rewards"].tolerance
+        position, spin, cosine = np.transpose(readings)
+        centred, slow = tolerance(position, margin=2), tolerance(spin, margin=5)
+        gentle = tolerance(self._data.ctrl[0], margin=1, value_at_margin=0, sigmoid="quadratic")
+        return ((cosine + 1) / 2 * (1 + centred) / 2 * (1 + slow) / 2).sum() * (4 + gentle) / 5

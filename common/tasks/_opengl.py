@@ -1,0 +1,54 @@
+"""Find a renderer that works here, before MuJoCo settles on one for good."""
+
+import functools
+import importlib
+import os
+import subprocess
+import sys
+from typing import Any
+from unittest.mock import patch
+
+from .._errors import RunError, require
+
+_PROBE = "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco/>').render(8, 8)"
+
+
+@functools.cache
+def find_renderer(wanted: str | None) -> str | None:
+    """The first backend that can draw. Each is tried in its own process, since a bad one can crash it."""
+    for backend in [wanted] if wanted else ["egl", "osmesa"] if sys.platform == "linux" else ["glfw"]:
+        environment = os.environ | {"MUJOCO_GL": backend}
+        if subprocess.run([sys.executable, "-c", _PROBE], env=environment, capture_output=True).returncode == 0:
+            importlib.import_module("torch._dynamo")  # loads triton, which crashes if it comes after Mesa
+            return backend
+    return None
+
+
+def import_suite(draws: str | None = None) -> Any:
+    """Import dm_control, which picks its renderer then. `draws` names the flag that needs one, if any."""
+    if "dm_control.suite" not in sys.modules:
+        wanted = os.environ.get("MUJOCO_GL")
+        backend = find_renderer(wanted) if draws or wanted else None
+        remedy = f"Unset MUJOCO_GL={wanted}, or install" if wanted else "Install"
+        require(backend or not draws, f"{draws} needs OpenGL, and none works. {remedy} OSMesa: apt install libosmesa6")
+        with patch.dict(os.environ, MUJOCO_GL=backend or "disable"):
+            importlib.import_module("dm_control.suite")
+    if draws and sys.modules["dm_control._render"].BACKEND in (None, "off"):
+        raise RunError(f"{draws} needs OpenGL, but dm_control is loaded without it. Set MUJOCO_GL=egl or osmesa.")
+    return sys.modules["dm_control.suite"]
+
+
+@functools.cache
+def _first_to_draw() -> int:
+    return os.getpid()  # a fork inherits the cached value
+
+
+def require_unforked() -> None:
+    remedy = 'Spawn the workers: give gym.make_vec vector_kwargs={"context": "spawn"}'
+    require(_first_to_draw() == os.getpid(), f"OpenGL hangs in a fork of a process that has drawn. {remedy}.")
+
+
+def renderer_name() -> str:
+    """Of the current context."""
+    opengl = importlib.import_module("OpenGL.GL")
+    return opengl.glGetString(opengl.GL_RENDERER).decode()
