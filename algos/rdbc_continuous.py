@@ -193,9 +193,7 @@ class Representation(nn.Module):
     def predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The mean, before its max norm, and the standard deviation of the next latent."""
         output = self.transition(torch.cat([z, action], dim=-1))
-        if (
-            self.args.deterministic_model
-        ):  # a constant σ makes ZP a squared error, and drops out of the metric
+        if self.args.deterministic_model:  # a constant σ makes ZP a squared error, and drops out of the metric
             return output, torch.ones_like(output)
         mu, sigma = output.chunk(2, dim=-1)
         return mu, 1e-4 + (10 - 1e-4) * sigma.sigmoid()

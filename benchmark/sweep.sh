@@ -7,6 +7,8 @@ root=$(dirname "$here")
 source "$here/_sweep/runs.sh"
 # shellcheck source=benchmark/_sweep/slurm.sh
 source "$here/_sweep/slurm.sh"
+# shellcheck source=benchmark/_sweep/grid.sh
+source "$here/_sweep/grid.sh"
 
 usage() {
   cat <<TEXT
@@ -41,13 +43,18 @@ die() {
 }
 
 load_study() {
-  local file=$here/studies/$1.sh
+  local text file=$here/studies/$1.sh
   [[ -f $file ]] || file=$1
   [[ -f $file ]] || die "there is no study $1. sweep.sh --help lists them."
   # shellcheck source=benchmark/_sweep/sets.sh
   source "$here/_sweep/sets.sh"
   algos=() envs=() seeds=() noises=() variants=("") flags=()
-  eval "$(tr -d '\r' <"$file")" # a study is shell code; an editor may have given it Windows line ends
+  text=$(tr -d '\r' <"$file") # a study is shell code; an editor may have added Windows line ends and a byte-order mark
+  text=${text#$'\xef\xbb\xbf'}
+  "$BASH" -n <<<"$text" || die "the study $file is not valid shell. Mend that line, and save it as UTF-8."
+  trap 'die "the study $file failed at: $BASH_COMMAND"' ERR
+  eval "$text"$'\n:' # its last line may be a false test
+  trap - ERR
 }
 
 # Keep the study's entries for these methods, flags included, and add the methods that it lacks.
@@ -106,7 +113,7 @@ absolute() {
 check_options() {
   local value noise_form='^[a-z-]+(:[0-9.e-]+(:[0-9]+)?)?$'
   ((${#algos[@]} && ${#envs[@]} && ${#seeds[@]} && ${#noises[@]})) ||
-    die "a study must set the arrays algos, envs, noises and seeds."
+    die "the study $study must set the arrays algos, envs, noises and seeds."
   for value in "${algos[@]}"; do
     [[ -f $root/algos/${value%% *}_continuous.py ]] || die "--algos: there is no algos/${value%% *}_continuous.py."
   done
@@ -131,31 +138,6 @@ check_options() {
   done
   [[ $slurm || ! $per_task$max_queued${sbatch_options[*]} ]] ||
     die "--sbatch, --runs-per-gpu and --max-queued need --slurm."
-}
-
-# One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
-list_commands() {
-  local seed env noise algo variant kind std dim words setting name
-  for seed in "${seeds[@]}"; do
-    for env in "${envs[@]}"; do
-      for noise in "${noises[@]}"; do
-        IFS=: read -r kind std dim <<<"$noise"
-        setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
-        [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
-        for algo in "${algos[@]}"; do
-          for variant in "${variants[@]}"; do
-            name="$algo${variant:+ $variant}"
-            wanted "$name" "$noise" || continue
-            read -ra words <<<"$name"
-            name=${name// --/_}
-            printf '%q ' "$python" "${launcher[@]}" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" \
-              --env-id "$env" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}" --run-dir
-            printf '%q\n' "$out/${env//[^A-Za-z0-9_-]/-}/${noise//:/_}/${name//[^A-Za-z0-9_.-]/-}/seed-$seed"
-          done
-        done
-      done
-    done
-  done | awk '!seen[$0]++'
 }
 
 # Print the counts and the failed runs' logs, and leave the commands still to run in $work/todo.
@@ -195,6 +177,7 @@ trap 'rm -rf "$work"' EXIT
 load_study "$1"
 read_options "${@:2}"
 check_options
+name_arms
 out=$(absolute "${out%/}") per_task=${per_task:-1}
 list_commands >"$work/all"
 if [[ $mode == status ]]; then

@@ -59,7 +59,7 @@ def _background_share(args: EnvArgs, env: NoisyObservation) -> float | None:
     found = f"--noise {args.noise} replaces blue pixels, which are {share:.1%} of {args.env_id}'s frame"
     if share < 0.5:
         warn(f"{found}. If they are not its background, DF means nothing. Paint that blue, and nothing else.")
-    if share > 0.995:
+    if share > (0.999 if args.is_dmc else 0.99):  # the body of point_mass covers 0.2%
         warn(f"{found}, so little of the task is left. Try another --camera, or paint what matters another colour.")
     return share
 

@@ -1,5 +1,8 @@
 """The compiled update. One case compiles in `make test`; those marked `compiled` take about a minute each."""
 
+import functools
+import io
+import itertools
 import json
 import os
 import shlex
@@ -8,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from _compiler import CompiledUpdate, kernels, tracing
+from _compiler import CompiledUpdate, insight, kernels, tracing
 from _compiler import update as compiler
 from helpers import (
     METHODS,
@@ -34,7 +37,7 @@ VARIANTS = [
     "simsr --basic --zp-coef 0 --layer-norm --obs-filter cca",
     "rdbc --deterministic-model --target-trick --metric-loss huber",
     "rap --isolated",
-    "simsr --obs pixels",
+    "simsr --obs pixels --image-shift 2",
 ]
 
 
@@ -119,7 +122,7 @@ def test_a_planted_fault_is_caught(fault, uncompiled, monkeypatch):
         slow("self.mean = 0.9 * getattr(self, 'mean', 0) + z.detach(); z = z - self.mean", "replaces a tensor"),
         slow("self.log_alpha.data = self.log_alpha.data / 2", r"tensor's \.data"),
         ("z = torch.add(z, z, alpha=self.log_alpha.detach())", "as a Python number"),
-        slow("z = z * (next(vars(self).setdefault('n', __import__('itertools').count())) < 99)", r"changes agent\.n"),
+        slow("z = z * (next(vars(self).setdefault('n', __import__('itertools').count())) < 99)", r"agent\.n, a iter"),
         slow("z = z * time.time() / 1e9", "differ in a Python value"),
     ],
 )
@@ -147,6 +150,60 @@ def test_a_schedule_outside_the_update_is_refused(change, message, uncompiled):
     change(agent)
     with pytest.raises(RunError, match=message):
         update(batch)
+
+
+class Schedule:
+    __slots__ = ("step",)
+
+    def weight(self, scale=1):
+        return scale * (self.step < 99)
+
+
+def hiding_places(schedule):
+    def with_default(values=iter([1] * 99)):  # noqa: B008
+        return next(values)
+
+    return {
+        "generator": (lambda values=(1 for _ in range(99)): next(values), "a generator"),
+        "cycle": (itertools.cycle([1] * 9 + [0]).__next__, r"agent\.weight, a itertools\.cycle"),
+        "default": (with_default, "a list_iterator"),
+        "file": (io.BytesIO(b"1" * 99).read, "BytesIO"),
+        "method": (schedule.weight, r"agent\.weight\.step changed"),
+        "partial": (functools.partial(Schedule.weight, schedule, 2), r"agent\.weight.*step changed"),
+    }
+
+
+@pytest.mark.parametrize("place", hiding_places(Schedule()))
+def test_what_it_cannot_see_into_is_refused_by_name(place, uncompiled):
+    agent, batch, schedule = make_agent("sac", "--hidden-dim 8"), make_batch("sac"), Schedule()
+    agent.weight, message = hiding_places(schedule)[place]
+    update = CompiledUpdate(agent)
+    with pytest.raises(RunError, match=message):
+        for schedule.step in range(3):  # noqa: B020
+            update(batch)
+
+
+def test_adamw_and_batch_norm_are_traced_as_they_run(uncompiled, tmp_path, monkeypatch):
+    edits = {"import Adam\n": "import AdamW as Adam\n", "weight_decay: float = 1e-7": "weight_decay: float = 9.0"}
+    edits["[L2Norm()]\n"] = "[L2Norm(), nn.BatchNorm1d(50, affine=False)]\n"
+    edited_copy("simsr", tmp_path, monkeypatch, edits)
+    assert_equals_eager("mine")
+
+
+def test_a_library_is_known_wherever_it_is_installed(tmp_path):
+    (tmp_path / "lib-1.0.dist-info").mkdir()
+    (tmp_path / "lib-1.0.dist-info/RECORD").write_text("lib/__init__.py,,\n")
+    found = [insight._is_library(name, f"{tmp_path}/{name}/__init__.py") for name in ("torch", "lib", "mine")]
+    assert found == [True, True, False]
+
+
+def test_a_failure_keeps_the_compilers_output_and_names_a_space(tmp_path):
+    (tmp_path / "my cache").mkdir()
+    with pytest.raises(RunError, match=r"whole output is in .*my cache/log\. Inductor does not quote"):
+        compiler._explain(
+            RuntimeError("CppCompileError: C++ compile error\nld: cannot find"), tmp_path / "my cache/log"
+        )
+    assert "ld: cannot find" in (tmp_path / "my cache/log").read_text()
 
 
 def compiled_command(flags, folder):

@@ -12,6 +12,8 @@ import report
 from _report import figures, results
 from helpers import METHODS, parse, script, train
 
+from common import make_noise
+
 
 def fake_run(root, score, case="sac", total=2_050_000, upto=None, method=None, **own):
     """A folder whose return is `score` in the scoring window on average, and 0 before it."""
@@ -197,6 +199,17 @@ def test_a_real_run_is_read(tmp_path):
     assert summary.df_isolated[0] == pytest.approx(pd.read_csv(tmp_path / "run/eval.csv").df_isolated.iloc[-1])
 
 
+def test_labels_leave_out_what_every_run_shares_and_df_ends_at_1(tmp_path):
+    for method, seed in [("sac", 1), ("sac", 2), ("simsr", 1)]:
+        fake_run(tmp_path, 490 * seed, f"{method} --batch-size 64 --seed {seed}", total=10_000)
+    text, summary = write(tmp_path)
+    assert text.count("--batch-size 64") == 1 and "| cartpole-swingup | sac | 2 |" in text
+    assert "-{}-batch-size" in next((tmp_path / "report").glob("results*.tex")).read_text()
+    assert list(summary.agent) == ["sac --batch-size 64", "simsr --batch-size 64"]
+    runs = results.read_runs(tmp_path)
+    assert figures.curves(runs, results.summarise(runs), ["df"]).axes[0].get_ylim() == (-1, 1)
+
+
 def test_only_keeps_the_named_methods(tmp_path):
     for case in ("sac", "simsr", "simsr --basic"):
         fake_run(tmp_path, 1, case, total=10_000)
@@ -266,6 +279,17 @@ def test_loaded_runs_are_pooled_by_their_training(tmp_path):
         f"trained on gaussian σ={std} m=32, 40 steps]" for std in (2, 4)
     ]
     assert list(cells.seeds) == [1, 2] and set(cells.setting) == {"gaussian σ=8 m=32"}
+
+
+def test_another_seed_keeps_a_loaded_matrix_and_a_run_that_lost_it_is_not_pooled(tmp_path):
+    source = train("sac", tmp_path / "source", "--total-timesteps 0 --noise projection")
+    for seed in (2, 3):
+        args = parse("sac", f"--seed {seed} --load", source, "--run-dir", tmp_path / f"loaded/{seed}")
+        assert make_noise(args).matrix_seed == make_noise(parse("sac", "--noise projection")).matrix_seed
+        config = json.loads((script("sac").main(args) / "config.json").read_text())
+    del config["args"]["noise_seed"]  # as an earlier release wrote it
+    edit_config(tmp_path / "loaded/3", **config)
+    assert ["another matrix" in agent for agent in results.read_runs(tmp_path / "loaded").agent] == [False, True]
 
 
 def edit_config(folder, **more):

@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import ROOT, TINY, assert_same_run, run, slow, train, wait_for
+from helpers import ROOT, TINY, assert_same_run, parse, run, slow, train, wait_for
 
 BASH = os.environ.get("SWEEP_BASH", "bash")
 ENVIRONMENT = os.environ | {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}
@@ -26,6 +26,7 @@ if __name__ == "__main__":
     (folder / "config.json").write_text(json.dumps({"script_sha256": digest}))
     (folder / "eval.csv").touch()
     while len(list(folder.parent.glob("*/calls"))) < int(os.environ.get("TOGETHER", 0)):
+        assert time.time() - (folder / "calls").stat().st_mtime < 60
         time.sleep(0.05)
     sys.exit(folder.name == "seed-13" or "--refuse" in sys.argv)
 """
@@ -119,6 +120,43 @@ def test_text_stays_text_failures_are_listed_and_finished_runs_are_skipped(clone
     assert status.stdout.endswith("2 done, 0 running, 1 failed, 1 missing\n")
 
 
+def study(tmp_path, text, *words):
+    (tmp_path / "mine.sh").write_text(f"\ufeffenvs=(cartpole-swingup) noises=(gaussian:4) seeds=(1)\n{text}\n")
+    return sweep("mine.sh", *words, cwd=tmp_path)
+
+
+def test_a_methods_own_flags_win_and_every_variant_has_a_folder(tmp_path):
+    text = 'algos=("sac --total_timesteps=5000" "sac --exp-name é" "sac --exp-name ü" "sac --exp-name ü")\n'
+    result = study(tmp_path, text + "[[ $UNSET ]] && seeds=(2)", "--dry-run", "--", "--total-timesteps", "2500")
+    lines = run(["bash", "-c", result.stdout.replace(sys.executable, "echo")], check=True).stdout.splitlines()
+    runs = [parse("sac", line.partition(" ")[2]) for line in lines]
+    assert [args.total_timesteps for args in runs] == [5000, 2500, 2500] and len({args.run_dir for args in runs}) == 3
+    assert "keeps its own --total-timesteps" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("algos=(sac", "mine.sh is not valid shell"),
+        ("algos = sac", "mine.sh failed at: algos = sac"),
+        ("", "the study mine must set"),
+        ('algos=("sac --noise-std 2")', "--noise-std twice"),
+        ('algos=("sac --layer-norm") variants=(--no-layer-norm)', "--layer-norm twice"),
+    ],
+)
+def test_a_faulty_study_is_named(text, message, tmp_path):
+    result = study(tmp_path, text, "--status")
+    assert result.returncode == 2 and message in result.stderr
+
+
+def test_a_limit_on_threads_is_no_limit_on_runs(clone, tmp_path):
+    (tmp_path / "nproc").write_text('#!/bin/sh\necho "${OMP_NUM_THREADS:-3}"\n')
+    (tmp_path / "nproc").chmod(0o755)
+    environment = {"OMP_NUM_THREADS": "1", "TOGETHER": "3", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    result = sweep("quick", "--algos", "mine", "--noises", "none", root=clone, cwd=tmp_path, env=environment)
+    assert "3 done" in result.stdout  # each waits until all three have started
+
+
 def test_a_rerun_with_mistaken_flags_leaves_a_run_finished(clone, tmp_path):
     words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", "1"]
     sweep(*words, root=clone, cwd=tmp_path, check=True)
@@ -178,13 +216,29 @@ SLURM = {  # a queue that holds five jobs, and keeps them in a file
 }
 
 
-def test_a_sweep_submits_what_fits_in_the_queue_and_goes_on_later(clone, tmp_path):
-    for name, body in SLURM.items():
+def on_slurm(clone, tmp_path, commands):
+    """A sweep of nine runs, and the options that run it against these stand-ins."""
+    for name, body in (SLURM | commands).items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
         (tmp_path / name).chmod(0o755)
     (tmp_path / "queue").touch()
     words = ["quick", "--algos", "mine", "--noises", "none", "--seeds", *map(str, range(9)), "--slurm"]
-    options = {"root": clone, "cwd": tmp_path, "env": {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, "check": True}
+    return words, {"root": clone, "cwd": tmp_path, "env": {"PATH": f"{tmp_path}:{os.environ['PATH']}"}, "check": True}
+
+
+@pytest.mark.parametrize("refusal", ["Invalid job array specification", "Resource temporarily unavailable"])
+def test_other_limits_and_another_clusters_hidden_partition(refusal, clone, tmp_path):
+    sbatch = SLURM["sbatch"].replace("QOSMaxSubmitJobPerUserLimit", refusal).replace("; echo $$", '; echo "$$;far"')
+    squeue = "if [[ $* == *--all*--clusters=far* ]]; then echo CLUSTER: far; cat queue; fi"
+    scontrol = "echo MaxArraySize = 1001; echo SchedulerParameters = max_array_tasks=4"
+    words, options = on_slurm(clone, tmp_path, {"sbatch": sbatch, "squeue": squeue, "scontrol": scontrol})
+    said = sweep(*words, **options).stdout
+    assert "with 4 tasks" in said and "4 runs are left" in said
+    assert "5 running, 0 failed, 4 missing" in sweep(*words, "--status", **options).stdout
+
+
+def test_a_sweep_submits_what_fits_in_the_queue_and_goes_on_later(clone, tmp_path):
+    words, options = on_slurm(clone, tmp_path, {})
     assert "7 runs are left" in sweep(*words, "--max-queued", "2", **options).stdout
     assert "4 runs are left" in sweep(*words, **options).stdout
     tasks = (tmp_path / "runs/quick/slurm/tasks").read_text().splitlines()

@@ -1,26 +1,23 @@
 """Everything that an update can reach from its agent. A trace follows the tensors, and freezes all the rest."""
 
-import itertools
 import operator
-import os
 import pickle
 import random
 import sys
-import sysconfig
 from collections import deque
-from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from .insight import PICKLED, containers
+
 _ABSENT = object()
-_OURS = ("common", __package__)  # they hold nothing that an update computes with
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _HOOKS = {name for name in vars(torch.nn.Module()) if "hook" in name or name.endswith("_set")}
-_OPAQUE = (np.ndarray, np.random.Generator, np.random.RandomState, random.Random, set, itertools.count)
+_HOLDERS = {"__self__", "__func__", "__wrapped__", "__defaults__", "__kwdefaults__", "__call__", "__next__"}
+_UNNAMED = {"_modules", "_parameters", "_buffers", "cell_contents", *_HOLDERS}
 
 
 class Change(NamedTuple):
@@ -30,25 +27,8 @@ class Change(NamedTuple):
     value: Any
 
 
-class _Attributes(Mapping):
-    """A live view of attributes that lie in no __dict__: slots, and a closure's cell."""
-
-    def __init__(self, owner: Any, names: Any):
-        self._owner = owner
-        self._names = [names] if isinstance(names, str) else list(names)
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self._owner, name, None)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-def _snapshot(value: Any) -> Any:
-    return repr(value) if isinstance(value, itertools.count) else pickle.dumps(value)
+def _snapshot(value: Any) -> bytes:
+    return pickle.dumps(sorted(map(id, value)) if isinstance(value, set) else value)
 
 
 def _entries(container: Any) -> dict[Any, Any]:
@@ -65,58 +45,44 @@ class State:
     def __init__(self, agent: Any):
         self.tensors: list[Tensor] = []
         self.generators = [torch.default_generator]
-        self._script = type(agent).__module__
-        self._seen: set[int] = set()
-        self._opaque: list[tuple[str, Any, bytes]] = []
+        self.unseen: list[str] = []  # what may hide a changing value, nearest first
+        self._pickles: list[tuple[str, Any, bytes]] = []
         self._records: list[tuple[str, Any, dict]] = []  # each container's name, itself, and a copy of its entries
-        self._visit("agent", agent)
-        self._visit("the script", sys.modules[self._script])
+        script = type(agent).__module__
+        waiting = deque([("agent", agent), ("the script's", sys.modules[script])])
+        seen = {}
+        while waiting:
+            name, value = waiting.popleft()
+            if id(value) not in seen:
+                seen[id(value)] = value  # which keeps its id from being reused
+                waiting += self._visit(name, value, script)
         self._addresses = list(map(Tensor.data_ptr, self.tensors))
         self._global_draws = pickle.dumps((random.getstate(), np.random.get_state()))
 
-    def _is_users(self, module: str | None) -> bool:
-        path = getattr(sys.modules.get(module or ""), "__file__", None) or _LIBRARIES[0]
-        installed = path.startswith(_LIBRARIES) or not os.path.isabs(path)
-        return module == self._script or not (installed or str(module).partition(".")[0] in _OURS)
-
-    def _visit(self, name: str, value: Any) -> None:
-        if id(value) in self._seen or isinstance(value, MethodType):
-            return
-        self._seen.add(id(value))
+    def _visit(self, name: str, value: Any, script: str) -> list[tuple[str, Any]]:
+        """Record a value, and return what it holds."""
         if isinstance(value, Tensor):
             self.tensors.append(value)
-            if value.is_leaf and value.grad is not None:
-                self._visit(name, value.grad)
-        elif isinstance(value, torch.Generator):
+            return [(name, value.grad)] if value.is_leaf else []
+        if isinstance(value, torch.Generator):
             self.generators.append(value)
-        elif isinstance(value, _OPAQUE):
-            if not isinstance(value, set) or all(isinstance(each, int | float | str) for each in value):
-                self._opaque.append((name, value, _snapshot(value)))
-        elif isinstance(value, dict | list | tuple | deque):
-            self._visit_container(name, value)
-        elif isinstance(value, ModuleType):
-            if self._is_users(value.__name__):
-                self._visit_container(value.__name__, vars(value))
-        elif isinstance(value, FunctionType):
-            if self._is_users(value.__module__):
-                self._visit(name, sys.modules[value.__module__])
-                for cell in value.__closure__ or ():
-                    self._visit_container(name, _Attributes(cell, "cell_contents"))
-        elif isinstance(value, type):
-            if self._is_users(value.__module__):
-                self._visit_container(value.__name__, vars(value))
-        elif type(value).__module__.partition(".")[0] not in ("typing", "logging", __package__):
-            if hasattr(value, "__dict__"):
-                self._visit_container(name, vars(value))
-            elif self._is_users(type(value).__module__):
-                self._visit_container(name, _Attributes(value, getattr(value, "__slots__", ())))
-
-    def _visit_container(self, name: str, container: Any) -> None:
-        entries = _entries(container)
-        self._records.append((name, container, entries))
-        for key, value in entries.items():
-            if not _is_plumbing(key):
-                self._visit(_join(name, key), value)
+            return []
+        if isinstance(value, PICKLED):
+            self._pickles.append((name, value, _snapshot(value)))
+            if not isinstance(value, set):
+                return []
+        inside = containers(value, script)
+        if inside is None:
+            self.unseen.append(f"{name}, a {type(value).__module__}.{type(value).__name__}".replace("builtins.", ""))
+        held = []
+        for container in inside or []:
+            entries = _entries(container)
+            if not isinstance(container, tuple):
+                self._records.append((name, container, entries))
+            for key, each in entries.items():
+                if not _is_plumbing(key) or (key in _HOOKS and each):
+                    held.append((_join(name, key) if container is value or isinstance(key, str) else name, each))
+        return held
 
     def changes(self) -> list[Change]:
         """The entries that have been set, added or removed since."""
@@ -129,8 +95,8 @@ class State:
         return found
 
     def changes_in_place(self) -> list[str]:
-        """The arrays, counters and generators outside PyTorch that have moved since, and any `tensor.data = ...`."""
-        names = [name for name, value, before in self._opaque if _snapshot(value) != before]
+        """The arrays, sets and generators outside PyTorch that have moved since, and any `tensor.data = ...`."""
+        names = [name for name, value, before in self._pickles if _snapshot(value) != before]
         if list(map(Tensor.data_ptr, self.tensors)) != self._addresses:
             names.append("the storage behind a tensor's .data")
         return names
@@ -143,11 +109,13 @@ class State:
 
 
 def _is_plumbing(key: Any) -> bool:
-    return isinstance(key, str) and (key.startswith("__") or key in _HOOKS)
+    return isinstance(key, str) and (key.startswith("__") or key in _HOOKS) and key not in _HOLDERS
 
 
 def _join(name: str, key: Any) -> str:
-    return name if isinstance(key, Tensor) or key in ("_modules", "_parameters", "_buffers") else f"{name}.{key}"
+    if isinstance(key, Tensor) or key in _UNNAMED:
+        return name
+    return f"{name} {key}" if name.endswith("'s") else f"{name}.{key}"
 
 
 class Guard:

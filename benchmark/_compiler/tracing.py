@@ -73,10 +73,12 @@ def rewound(agent: Any) -> Iterator[State]:
 def trace(agent: Any, batch: Any) -> Trace:
     """Trace two successive updates. Whatever differs between them is a value that a graph would freeze."""
     with rewound(agent) as start:
+        _refuse_unseen(start)
         first = _trace_once(agent, batch)
         known = set(map(id, start.tensors))
         strangers = [(tensor, tensor.clone()) for tensor in first.tensors if id(tensor) not in known]
         second = _trace_once(agent, batch)
+        _refuse_unseen(State(agent))  # what the update itself has built
     if first.graph.code != second.graph.code:
         refuse("two successive updates differ in a Python value or a branch", "Keep what changes in a tensor")
     for one, other in zip(first.tensors, second.tensors, strict=True):
@@ -85,6 +87,12 @@ def trace(agent: Any, batch: Any) -> Trace:
     if not all(tensor.equal(before) for tensor, before in strangers):
         refuse("it changes a tensor that the agent does not hold", "Register that tensor as a buffer")
     return second
+
+
+def _refuse_unseen(state: State) -> None:
+    if state.unseen:
+        remedy = "Keep a value that changes in a tensor of the agent, and anything else out of the update's reach"
+        refuse(f"it can reach {state.unseen[0]}, and a trace would freeze whatever that hides", remedy)
 
 
 def _trace_once(agent: Any, batch: Any) -> Trace:
@@ -111,7 +119,7 @@ def _trace_once(agent: Any, batch: Any) -> Trace:
         frame = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script][-1:]
         where = "".join(f" at {each.filename}:{each.lineno} ({each.line})" for each in frame)
         cause = str(error).splitlines()[0].rstrip(".")
-        refuse(cause + where, "Use tensor operations alone, such as torch.where, and Adam with fused=True")
+        refuse(cause + where, "Use tensor operations alone, such as torch.where, and Adam or AdamW with fused=True")
     _tidy(graph)
     tensors = _lift_tensors(graph)
     draws = _lift_draws(graph)

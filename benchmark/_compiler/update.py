@@ -2,10 +2,12 @@
 
 import hashlib
 import sys
+import sysconfig
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import filelock
 import torch
@@ -78,6 +80,20 @@ class CompiledUpdate:
         tqdm.write(f"{verb} in {time.monotonic() - started:.0f} s", sys.stderr)
 
 
+def _explain(error: Exception, log: Path) -> NoReturn:
+    output = "".join(traceback.format_exception(error))
+    log.write_text(output)
+    remedy = "Rewrite the operation that it names"
+    if "CppCompileError" in output:
+        paths = [Path(torch.__file__).parent, sysconfig.get_path("include"), log.parent]
+        spaced = [
+            f"Inductor does not quote {path}: move it to a path with no space" for path in paths if " " in str(path)
+        ]
+        remedy = spaced[0] if spaced else "Check the compiler, Python's headers and the free space there"
+    cause = str(error).strip().partition("\n")[0]
+    refuse(f"Inductor failed with {cause}, and its whole output is in {log}", remedy)
+
+
 def _compile(graph: torch.fx.GraphModule, example: list[Any]) -> tuple[Callable, bool]:
     """The compiled graph, and whether Inductor's cache had it. Runs that start together wait for one to compile it."""
     from torch._dynamo.utils import counters
@@ -100,6 +116,5 @@ def _compile(graph: torch.fx.GraphModule, example: list[Any]) -> tuple[Callable,
         with lock, torch.no_grad(), tracing(context), tag:
             compiled = torch._inductor.compile(graph, example, options)
     except Exception as error:
-        cause = f"Inductor failed with {type(error).__name__}: {str(error).strip().splitlines()[0]}"
-        refuse(cause, "Check the compiler, Python's headers and the space in TORCHINDUCTOR_CACHE_DIR")
+        _explain(error, Path(cache_dir(), f"update-{name[:8]}.log"))
     return lambda inputs: compiled(*inputs), counters["inductor"]["fxgraph_cache_hit"] > hits

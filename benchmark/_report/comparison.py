@@ -1,6 +1,7 @@
 """Methods against one another: a user's beside the published ones, and the field's statistics between a user's own."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,33 +10,71 @@ from common import EnvArgs
 
 from . import figures, statistics
 from .document import Document, estimate, literal
+from .figures import TITLES
+from .folders import FULL_LENGTH
 from .latex import Table
 from .results import over_tasks, plain_settings, read_paper, summarise
 
 _PUBLISHED = " (published)"
+_BOLD = "Bold marks the highest mean, and any whose interval overlaps its interval."
 
 
-def by_task(cells: pd.DataFrame, measure: str) -> Table:
-    """A row per task and a column per agent, and then their means and ranks over the tasks that all have."""
+def leaders(means: Any, margins: Any) -> list[int]:
+    """The places of the best entry and of those that cannot be told from it. Each needs an interval."""
+    means, margins = np.asarray(means, float), np.asarray(margins, float)
+    known = np.flatnonzero(~np.isnan(means + margins))
+    if len(known) < 2:
+        return []
+    best = known[means[known].argmax()]
+    return [int(index) for index in known if means[index] + margins[index] >= means[best] - margins[best]]
+
+
+def notes(cells: pd.DataFrame, bold: bool = True) -> list[str]:
+    found = ["± is the half-width of a Student-t 95% interval over seeds.", *[_BOLD] * bold]
+    if (cells.seeds == 1).any():
+        found.append("One seed has no interval, so it is neither bold nor ranked.")
+    if (cells.scripts > 1).any():
+        found.append("† These seeds ran different versions of the script.")
+    return found
+
+
+def _seeds(cells: pd.DataFrame) -> str:
+    if cells.seeds.isna().all():  # the paper's tables do not say which cells lack some
+        return "≤12" if cells.obs.iloc[0] == "state" else "≤5"
+    return "–".join(f"{count:.0f}" for count in sorted({cells.seeds.min(), cells.seeds.max()}))
+
+
+def by_task(cells: pd.DataFrame, measure: str, contest: bool = True) -> Table:
+    """A row per task and a column per agent, and then their means over the tasks that all have.
+
+    `contest` adds bold and ranks.
+    """
     agents = list(cells.agent.unique())
-    means = cells.pivot(index="env_id", columns="agent", values=measure)[agents]
-    texts = {(cell.env_id, cell.agent): estimate(cell, measure) for _, cell in cells.iterrows()}
+    means, margins = (
+        cells.pivot(index="env_id", columns="agent", values=v)[agents] for v in (measure, f"{measure}_ci95")
+    )
+    texts = {(c.env_id, c.agent): estimate(c, measure) + "†" * (c.scripts > 1) for _, c in cells.iterrows()}
     rows = [[task, *(texts.get((task, agent), "") for agent in agents)] for task in means.index]
-    merits = list(means.to_numpy())  # for each row, what is highest in its best cell
+    bold = [leaders(means.loc[task], margins.loc[task]) for task in means.index]
+    footnotes = notes(cells, contest)
     overall, shared = over_tasks(cells, measure)
     if shared:
         overall = overall.set_index("agent").reindex(agents)
         overall = overall.rename(columns={"mean": measure, "ci95": f"{measure}_ci95"})
-        ranks = overall[measure].rank(ascending=False, method="min")
+        eligible = margins.loc[shared].notna().all()
+        ranks = {"rank": overall[measure].where(eligible).rank(ascending=False, method="min")}
         if len(means) > 1:
-            mean_ranks = means.loc[shared].rank(axis=1, ascending=False).mean()
             rows.append([f"mean of {len(shared)} tasks", *(estimate(row, measure) for _, row in overall.iterrows())])
-            rows.append(["mean rank", *(f"{rank:.1f}" for rank in mean_ranks)])
-            merits += [overall[measure].to_numpy(), -mean_ranks.to_numpy()]
-        rows.append(["rank", *(f"{rank:.0f}" for rank in ranks)])
-        merits.append(-ranks.to_numpy())
-    best = {(row, 1 + int(i)) for row, each in enumerate(merits) for i in np.flatnonzero(each == pd.Series(each).max())}
-    return Table(["task", *agents], rows, best, summary=len(rows) - len(means))
+            bold.append(leaders(overall[measure].where(eligible), overall[f"{measure}_ci95"]))
+            footnotes += ["For the mean of tasks, the interval is over tasks."] * (len(shared) > 1)
+            ranks = {"mean rank": means.loc[shared, eligible].rank(axis=1, ascending=False).mean()} | ranks
+        if contest and eligible.sum() > 1:
+            for name, values in ranks.items():
+                digits = int(name == "mean rank")
+                rows.append([name, *("–" if pd.isna(x) else f"{x:.{digits}f}" for x in values.reindex(agents))])
+    rows.append(["seeds", *(_seeds(cells[cells.agent == agent]) for agent in agents)])
+    best = {(row, 1 + column) for row, columns in enumerate(bold) for column in columns if contest}
+    return Table(["task", *agents], rows, best, summary=len(rows) - len(means), notes=footnotes)
 
 
 def beside_the_paper(report: Document, runs: pd.DataFrame) -> None:
@@ -43,7 +82,7 @@ def beside_the_paper(report: Document, runs: pd.DataFrame) -> None:
     cells, paper = summarise(runs), read_paper()
     cells["setting"] = plain_settings(cells)
     published = paper.groupby(["obs", "setting"]).env_id.agg(set)
-    comparable, refused = [], {}
+    shown, refused = [], {}
     for cell in cells.itertuples():
         tasks = published.get((cell.obs, cell.setting), set())
         reasons = [cell.obstacles]
@@ -51,31 +90,42 @@ def beside_the_paper(report: Document, runs: pd.DataFrame) -> None:
             reasons.append(f"its noise, {cell.setting} on {cell.obs}")
         elif cell.env_id not in tasks:
             reasons.append(f"its task, {cell.env_id}")
-        comparable.append(not any(reasons))
+        shown.append(not any(reasons))  # another length is shown, as a rehearsal
+        if cell.steps != FULL_LENGTH:
+            reasons.append(f"its length, {cell.steps:,.0f} steps and not {FULL_LENGTH:,}")
         if any(reasons):
             refused[cell.agent, cell.setting, "; ".join(filter(None, reasons))] = True
     if refused:
-        report.parts.append("These are not compared, since the paper has no such runs.")
+        report.parts.append("These are not comparable, since the paper has no such runs.")
         report.table(["method", "setting", "what differs from the paper"], [list(row) for row in refused])
-    cells = cells[np.array(comparable, bool)]
-    names = [" ".join(filter(None, parts)) for parts in cells[["agent", "protocol_flags", "extra"]].to_numpy()]
-    for (obs, setting), ours in cells.assign(agent=names).groupby(["obs", "setting"], sort=False):
+    for setting, reason in dict.fromkeys(row[1:] for row in refused):
+        print(f"Not comparable with the paper, on {setting}: {reason}.")
+    cells = cells[np.array(shown, bool)]
+    for (obs, setting, steps), ours in cells.groupby(["obs", "setting", "steps"], sort=False):
         theirs = paper[(paper.obs == obs) & (paper.setting == setting) & paper.env_id.isin(ours.env_id)]
-        report.section = str(obs)
-        _one_setting(report, str(setting), ours, theirs)
+        warning = f"NOT COMPARABLE: a rehearsal of {steps:,.0f} steps, beside the paper's {FULL_LENGTH:,}."
+        report.section = f"{obs}" if steps == FULL_LENGTH else f"{obs}, {steps:,.0f} steps, not comparable"
+        _one_setting(report, str(setting), ours, theirs, warning * (steps != FULL_LENGTH))
 
 
-def _one_setting(report: Document, setting: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> None:
-    both = pd.concat([ours.assign(published=False), theirs.assign(published=True, agent=theirs.agent + _PUBLISHED)])
+def _one_setting(report: Document, setting: str, ours: pd.DataFrame, theirs: pd.DataFrame, warning: str) -> None:
     numbers = " and ".join(str(number) for number in sorted(theirs.table.unique()))
-    seeds = " to ".join(map(str, sorted({ours.seeds.min(), ours.seeds.max()})))
-    source = f"Published: Table {numbers} of the review draft of Luo et al. (RLC 2025, arXiv 2506.00563)."
-    caption = f"{source} Those are hollow. The others ran here, with {seeds} seed(s) a task. 95% intervals over seeds."
+    sources = [warning, f"Published: Table {numbers} of the review draft of Luo et al. (RLC 2025, arXiv 2506.00563)."]
+    more = (ours.protocol_flags + " " + ours.extra).str.strip()
+    if more.nunique() > 1:
+        ours = ours.assign(agent=(ours.agent + " " + more).str.strip())
+    elif more.iloc[0]:
+        sources.append(f"The others have {more.iloc[0]}.")
+    both = pd.concat([ours.assign(published=False), theirs.assign(published=True, agent=theirs.agent + _PUBLISHED)])
+    caption = f"Published means are hollow. The others have {_seeds(ours)} seed(s) a task. 95% intervals over seeds."
     if ours.isolated.any():
         caption += " An isolated run's return is that of its SAC agent."
     report.parts.append(f"### Beside the paper: {literal(report.section)}, {literal(setting)}")
-    report.picture(f"comparison {setting}", figures.task_bars(both), caption)
-    report.results_table(f"comparison {setting}", by_task(both, "return")._replace(source=source))
+    report.picture(f"comparison {setting}", figures.task_bars(both, warning), caption)
+    table = by_task(both, "return", contest=not warning)
+    report.results_table(f"comparison {setting}", table._replace(notes=[*filter(None, sources), *table.notes]))
+    if warning:
+        return
     overall, shared = over_tasks(both, "return")
     if dropped := sorted(set(both.env_id) - set(shared)):
         report.parts.append(f"Means and ranks leave out what some method lacks: {literal(', '.join(dropped))}.")
@@ -83,7 +133,7 @@ def _one_setting(report: Document, setting: str, ours: pd.DataFrame, theirs: pd.
         overall = overall.rename(columns={"mean": "return", "ci95": "return_ci95"})
         overall["env_id"] = f"mean of {len(shared)} tasks" if len(shared) > 1 else shared[0]
         overall["published"] = overall.agent.str.endswith(_PUBLISHED)
-        caption = f"In order of rank, with 95% intervals over {'tasks' if len(shared) > 1 else 'seeds'}."
+        caption = f"In order of mean, with 95% intervals over {'tasks' if len(shared) > 1 else 'seeds'}."
         ranked = overall.sort_values("return", ascending=False)
         report.picture(f"ranking {setting}", figures.task_bars(ranked), caption)
     if setting.startswith(("image", "video")):
@@ -101,8 +151,12 @@ def field_statistics(report: Document, setting: str, runs: pd.DataFrame) -> None
     tasks = sorted(coverage.index[coverage == len(methods)])
     if len(methods) < 2 or not tasks:
         return
-    groups = runs.sort_values("seed").groupby(["agent", "env_id"])["return"]
-    scores = {agent: [groups.get_group((agent, task)).to_numpy(float) for task in tasks] for agent in methods.index}
+    groups = runs.sort_values("seed").groupby(["agent", "env_id"])
+
+    def scores_of(measure: str) -> dict[str, list[np.ndarray]]:
+        return {x: [groups[measure].get_group((x, task)).to_numpy(float) for task in tasks] for x in methods.index}
+
+    scores = scores_of("return")
     fewest = min(len(seeds) for each in scores.values() for seeds in each)
     text = f"After Agarwal et al. (2021), on {len(tasks)} shared task(s), with 95% stratified bootstrap intervals."
     if fewest < statistics.FEWEST_SEEDS:
@@ -111,12 +165,17 @@ def field_statistics(report: Document, setting: str, runs: pd.DataFrame) -> None
         text += f" With only {fewest} seeds on some task, these intervals tend to be too narrow."
     report.parts += [f"#### Statistics: {literal(setting)}", text]
 
+    most = max(len(seeds) for each in scores.values() for seeds in each)
+    counts = "–".join(map(str, sorted({fewest, most})))
+    basis = f"{len(tasks)} task(s), {counts} seed(s) a task. In brackets, the 95% stratified bootstrap interval."
+    measures = {name: scores_of(name) for name in ("return", "df", "return_ood", "df_ood") if runs[name].notna().all()}
     rows = []
     for x, y in itertools.combinations(scores, 2):
-        rows.append([x, y, _interval(*statistics.with_interval(statistics.improvement, scores[x] + scores[y]), 2)])
-    report.results_table(
-        f"improvement {setting}", Table(["X", "Y", "probability that X improves on Y"], rows, labels=2)
-    )
+        chances = [statistics.with_interval(statistics.improvement, each[x] + each[y]) for each in measures.values()]
+        rows.append([x, y, *(_interval(*chance, 2) for chance in chances)])
+    header = ["X", "Y", *(f"P(X > Y) in {TITLES[name]}" for name in measures)]
+    meaning = "The probability of improvement: that a run of X beats one of Y on a random task, a tie counting half."
+    report.results_table(f"improvement {setting}", Table(header, rows, labels=2, notes=[meaning, basis]))
     on_dmc = all(EnvArgs(task).is_dmc for task in tasks)
     if len(tasks) > 1 and not on_dmc:
         report.parts.append("These tasks' returns have no common scale, so there is no IQM or profile.")
@@ -125,8 +184,11 @@ def field_statistics(report: Document, setting: str, runs: pd.DataFrame) -> None
     iqms = {agent: statistics.with_interval(statistics.iqm, each) for agent, each in scores.items()}
     ranked = sorted(iqms, key=lambda agent: -iqms[agent][0])
     rows = [[agent, _interval(*iqms[agent], 1)] for agent in ranked]
-    best = {(row, 1) for row, agent in enumerate(ranked) if iqms[agent][0] == iqms[ranked[0]][0]}
-    report.results_table(f"iqm {setting}", Table(["method", "interquartile mean of the return"], rows, best))
+    lowest_of_best = iqms[ranked[0]][1]
+    best = {(row, 1) for row, agent in enumerate(ranked) if iqms[agent][2] >= lowest_of_best}
+    meaning = "The mean of the middle half of all runs. Tasks weigh alike, and a run on a quartile counts in part."
+    header = ["method", "interquartile mean of the return"]
+    report.results_table(f"iqm {setting}", Table(header, rows, best, notes=[meaning, basis, _BOLD]))
     thresholds = np.linspace(0, 1000, 101) if on_dmc else np.linspace(runs["return"].min(), runs["return"].max(), 101)
     profiles = {agent: statistics.with_interval(statistics.profile(thresholds), each) for agent, each in scores.items()}
     figure = figures.profiles(thresholds, profiles, methods.reset_index())

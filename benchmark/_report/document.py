@@ -43,6 +43,7 @@ class Document:
         self.folder = folder
         self.parts = ["# Report"]
         self.section = ""  # ends the names of the files that follow
+        self.shared = ""  # says which flags the labels leave out
         self._numbered = 0
         self._written: set[str] = set()
 
@@ -60,9 +61,10 @@ class Document:
 
     def results_table(self, title: str, table: latex.Table, shown: bool = True) -> None:
         name = _file_name(f"{title} {self.section}") + ".tex"
-        self._path(name).write_text(latex.tabular(table), encoding="utf-8")
+        self._path(name).write_text(latex.tabular(table._replace(notes=[*table.notes, self.shared])), encoding="utf-8")
         if shown:
             self.table(table.header, table.rows)
+            self.parts += [literal(" ".join(table.notes))] if table.notes else []
         self.parts.append(f"For LaTeX: [{name}]({name})")
 
     def picture(self, title: str, figure: Figure, caption: str, numbered: bool = False, shown: bool = True) -> None:

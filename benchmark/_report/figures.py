@@ -57,6 +57,11 @@ def add_legend(figure: Figure, table: pd.DataFrame, raw: bool = False) -> dict[s
     return styles
 
 
+def _within_df(limits: tuple[float, float], measure: str) -> tuple[float, float]:
+    """An interval may run past what DF can be, but its axis does not."""
+    return (max(limits[0], -1), min(limits[1], 1)) if measure.startswith("df") else limits
+
+
 def _staggered(index: int, count: int, points: int) -> Any:
     """A few markers to a line, each line's at other places."""
     stride = max(1, points // 4)
@@ -84,6 +89,7 @@ def draw_curves(axes: Axes, runs: pd.DataFrame, measure: str, styles: dict[str, 
     if baseline in runs and runs[baseline].notna().any():
         steps, values = _seeds(list(runs.curve[runs[baseline].notna()]), baseline)
         axes.plot(steps, pd.DataFrame(values).mean(), **_RAW)
+    axes.set_ylim(*_within_df(axes.get_ylim(), measure), auto=None)
 
 
 def curves(runs: pd.DataFrame, cells: pd.DataFrame, measures: list[str]) -> Figure:
@@ -110,7 +116,7 @@ def lines(results: dict[str, pd.DataFrame], x: str) -> Figure:
         for index, (agent, points) in enumerate(table.sort_values(x).groupby("agent")):
             nudge = (table[x].max() / table[x].min()) ** (0.008 * (index - (len(styles) - 1) / 2))  # parts the bars
             axes.errorbar(points[x] * nudge, points["mean"], points.ci95, elinewidth=0.5, **styles[agent])
-        axes.set(xscale="log", ylabel=TITLES[measure])
+        axes.set(xscale="log", ylabel=TITLES[measure], ylim=_within_df(axes.get_ylim(), measure))
         axes.set_xlabel("noise level σ" if x == "noise_std" else "noise dimension m")
         ticks = sorted(table[x].unique())
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
@@ -146,10 +152,11 @@ def bars(results: dict[str, pd.DataFrame]) -> Figure:
         for axes, setting in zip(row, settings, strict=True):
             _draw_bars(axes, agents, table[table.setting == setting], "mean", "ci95")
             axes.set(title=textwrap.fill(setting, max(12, 80 // len(settings))), xlabel=TITLES[measure])
+        row[0].set_xlim(_within_df(row[0].get_xlim(), measure))
     return figure
 
 
-def task_bars(cells: pd.DataFrame) -> Figure:
+def task_bars(cells: pd.DataFrame, warning: str = "") -> Figure:
     """A panel of returns per task, and a bar per agent."""
     names, agents = list(cells.env_id.unique()), list(cells.agent.unique())
     columns = min(4, len(names))
@@ -161,6 +168,8 @@ def task_bars(cells: pd.DataFrame) -> Figure:
         axes.set(title=task, xlim=(0, 1050), xlabel="return" if index + columns >= len(names) else "")
     for axes in grid[len(names) :]:
         axes.remove()
+    if warning:
+        figure.suptitle(textwrap.fill(warning, int(figure.get_figwidth() * 14)), color="red", fontsize=7)
     return figure
 
 

@@ -20,10 +20,11 @@ from common import EnvArgs
 from .folders import FULL_LENGTH, printable, read_config
 
 _OOD_FLAGS = {"eval_noise_mean", "eval_noise_std"}
-_NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "background_frames"} | _OOD_FLAGS
+_NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "background_frames", "noise_seed"} | _OOD_FLAGS
 _FOLDER_FLAGS = ("background_dir", "eval_background_dir")
 _PROTOCOL_FLAGS = {field.name for field in fields(EnvArgs)} - _NOISE_FLAGS - {*_FOLDER_FLAGS} | {"eval_frequency"}
-_TASK_FLAGS = _NOISE_FLAGS - _OOD_FLAGS | {"action_repeat", "image_size", "frame_stack"}  # these change the problem
+_VIEW_FLAGS = {"camera", "shadow_size"}
+_TASK_FLAGS = _NOISE_FLAGS - _OOD_FLAGS | _VIEW_FLAGS | {"action_repeat", "image_size", "frame_stack"}  # of the problem
 _NO_SETTING = script("sac").FREE_FLAGS | {"seed", "exp_name", "env_id", "obs", "noise", "noise_std", "noise_dim"}
 
 
@@ -67,13 +68,18 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     run = {name: args[name] for name in ("env_id", "obs", "noise", "noise_std", "noise_dim", "seed")}
     run |= {"method": printable(method), "name": printable(args["exp_name"]), "steps": int(args["total_timesteps"])}
     run["args"] = args
-    run["changed"] = {k: v for k, v in args.items() if k not in _NO_SETTING and (k not in defaults or v != defaults[k])}
+    idle = _NO_SETTING | (_VIEW_FLAGS if args["obs"] == "state" else set())  # on state, those change only a film
+    run["changed"] = {k: v for k, v in args.items() if k not in idle and (k not in defaults or v != defaults[k])}
     run["own"] = set(args) - set(defaults)
     run["clips"] = dict(zip(_FOLDER_FLAGS, config.get("clips", []), strict=False))
     scripts = dict.fromkeys(leg.get("script_sha256", "") for leg in [config, *config.get("resumed", [])])
     run["script"] = " ".join(scripts)
     run["outdated"] = bool(_current_script(method)) and run["script"] not in ("", _current_script(method))
     return run | _training(config, run)
+
+
+def _noise_seed(run: dict[str, Any]) -> int:
+    return run["args"]["seed"] if run["args"]["noise_seed"] is None else run["args"]["noise_seed"]
 
 
 def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
@@ -86,13 +92,18 @@ def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
         return {"training": ""}
     before = describe(source)
     del run["changed"]["load"]
+    run["changed"].pop("noise_seed", None)
     differing = {name: value for name, value in before["args"].items() if value != run["args"].get(name, value)}
-    hidden = {*_NO_SETTING, *_FOLDER_FLAGS, *_OOD_FLAGS, "load"} - {"env_id", "exp_name"}
+    hidden = {*_NO_SETTING, *_FOLDER_FLAGS, *_OOD_FLAGS, "load", "noise_seed"} - {"env_id", "exp_name"}
     clips = [each["clips"].get("background_dir") for each in (before, run)]
     if None in clips or clips[0] != clips[1]:
         hidden.remove("background_dir")
     flags = _spell({name: value for name, value in differing.items() if name not in hidden})
-    setting = setting_name(before["obs"], before["noise"], before["noise_std"], before["noise_dim"], flags)
+    if before["noise"] not in ("none", "gaussian") and _noise_seed(before) != _noise_seed(run):
+        flags += " with another matrix" if before["noise"] == "projection" else " with other backgrounds"
+    if before["method"] != run["method"]:
+        flags += f" by {before['method']}"
+    setting = setting_name(before["obs"], before["noise"], before["noise_std"], before["noise_dim"], flags.strip())
     training = f"[trained on {setting}, {source.get('step', before['steps']):,} steps] {before['training']}"
     seed = run["seed"] if run["steps"] else before["seed"]  # two evaluations of one agent are not two seeds
     return {"training": training.strip(), "seed": seed}
@@ -114,10 +125,8 @@ def _merge_copied_folders(runs: list[dict[str, Any]]) -> None:
 
 
 def _obstacles(run: dict[str, Any]) -> str:
-    """What, besides its task and its setting, keeps a run from being compared with the paper."""
+    """What, besides its task, setting and length, keeps a run from being compared with the paper."""
     found = [_spell({flag: value}) for flag, value in run["changed"].items() if flag in _TASK_FLAGS]
-    if run["steps"] != FULL_LENGTH:
-        found.append(f"its length, {run['steps']:,} steps and not {FULL_LENGTH:,}")
     if run["args"]["load"]:
         found.append("its start from loaded weights")
     return "; ".join(found)
@@ -137,14 +146,35 @@ def label(runs: list[dict[str, Any]]) -> None:
                 protocol[flag] = value
             elif flag not in _FOLDER_FLAGS and (flag not in run["own"] or by_method.at[run["method"], flag] > 1):
                 flags[flag] = value
-        name = run["name"] if run["name"] == run["method"] else f"{run['name']} ({run['method']})"
-        filtered = f"(+{run['args']['filter_steps']:,} steps)" if "obs_filter" in flags else ""
+        run["agent_flags"] = flags
+        plain = ("method", "obs", "noise", "noise_std", "noise_dim", "steps", "training")
+        run["terms"] = {key: run[key] for key in plain} | noise | protocol | flags  # all but its task and its seed
+        run["terms"] |= {} if run["name"] == run["method"] else {"exp_name": run["name"]}
         run["flags"] = _spell(flags)
         run["extra"] = _spell(noise)
         run["protocol_flags"] = _spell(protocol)
         run["isolated"] = bool(run["changed"].get("isolated"))
-        run["agent"] = " ".join(filter(None, [name, run["flags"], filtered, run["training"]]))
+        run["full_label"] = _agent(run, flags)
         run["setting"] = setting_name(run["obs"], run["noise"], run["noise_std"], run["noise_dim"], run["extra"])
         run["protocol"] = f"{run['obs']}, {run['steps']:,} steps {run['protocol_flags']}".strip()
         run["obstacles"] = _obstacles(run)
-        run["as_published"] = not run["obstacles"] and run["changed"].keys() <= {*_FOLDER_FLAGS, *_OOD_FLAGS}
+        at_defaults = run["changed"].keys() <= {*_FOLDER_FLAGS, *_OOD_FLAGS}
+        run["as_published"] = at_defaults and not run["obstacles"] and run["steps"] == FULL_LENGTH
+    shared = _shared_flags(runs)
+    for run in runs:
+        run["shared"] = _spell(shared)
+        run["agent"] = _agent(run, {flag: value for flag, value in run["agent_flags"].items() if flag not in shared})
+
+
+def _agent(run: dict[str, Any], flags: dict[str, Any]) -> str:
+    name = run["name"] if run["name"] == run["method"] else f"{run['name']} ({run['method']})"
+    filtered = f"(+{run['args']['filter_steps']:,} steps)" if "obs_filter" in run["agent_flags"] else ""
+    return " ".join(filter(None, [name, _spell(flags), filtered, run["training"]]))
+
+
+def _shared_flags(runs: list[dict[str, Any]]) -> dict[str, Any]:
+    """What several agents all have, and so need not repeat. --isolated stays, since it changes what a score means."""
+    if len({run["full_label"] for run in runs}) < 2:
+        return {}
+    offered = [each for each in runs[0]["agent_flags"].items() if each[0] != "isolated"]
+    return dict(each for each in offered if all(each in run["agent_flags"].items() for run in runs))

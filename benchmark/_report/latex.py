@@ -1,7 +1,9 @@
 """A table as a booktabs `tabular`, in which names stay text."""
 
 import re
-from collections.abc import Collection
+import textwrap
+import unicodedata
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 _SYMBOLS = {
@@ -14,12 +16,23 @@ _SYMBOLS = {
     "`": r"\textasciigrave{}",
     "[": "{[}",  # after \\ or a rule, these two would be read as its argument
     "*": "{*}",
-    "σ": r"$\sigma$",
+    "≈": r"$\approx$",
+    "≤": r"$\leq$",
+    "≥": r"$\geq$",
+    "∞": r"$\infty$",
+    "→": r"$\rightarrow$",
+    "–": r"\textendash{}",
     "±": r"$\pm$",
     "−": "$-$",
     "†": r"\dag{}",
 }
-_ESCAPES = str.maketrans(_SYMBOLS | {character: "\\" + character for character in "&%$#_{}"})
+_SYMBOLS |= {character: "\\" + character for character in "&%$#_{}"}
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi"
+_GREEK += " psi omega"
+_SYMBOLS |= {letter: f"$\\{name}$" for letter, name in zip("αβγδεζηθικλμνξπρστυφχψω", _GREEK.split(), strict=True)}
+_SYMBOLS |= {letter: "$\\" + _SYMBOLS[letter.lower()][2:].title() for letter in "ΓΔΘΛΞΠΣΦΨΩ"}
+_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0304\u0308\u030a\u030c\u0327", "`'^~=\"rvc", strict=True))
+_SYMBOLS |= {"×": r"$\times$", "·": r"$\cdot$", "ß": r"\ss{}", "ø": r"\o{}", "æ": r"\ae{}", "ł": r"\l{}"}
 
 
 class Table(NamedTuple):
@@ -28,11 +41,24 @@ class Table(NamedTuple):
     best: Collection[tuple[int, int]] = ()  # the (row, column) of each bold cell
     labels: int = 1  # the first columns, which are aligned left
     summary: int = 0  # the last rows, which a rule sets apart
-    source: str = ""  # a line below the table
+    notes: Sequence[str] = ()  # below the table, so that it can be read alone
+
+
+def _spell(character: str) -> str:
+    """In ASCII. What plain LaTeX has no sign for shows as its code point."""
+    if character in _SYMBOLS or character.isascii():
+        return _SYMBOLS.get(character, character)
+    base, *rest = plain = unicodedata.normalize("NFKD", character)
+    kind = unicodedata.decomposition(character).partition(" ")[0]
+    if kind in ("<super>", "<sub>"):
+        return rf"\text{kind[1:-1]}script{{{_escape(plain)}}}"
+    if len(rest) == 1 and rest[0] in _ACCENTS and base.isascii():
+        return f"\\{_ACCENTS[rest[0]]}{{{base}}}"
+    return _spell(base) if plain != character and not rest else f"(U+{ord(character):04X})"
 
 
 def _escape(text: str) -> str:
-    escaped = " ".join(text.split()).translate(_ESCAPES)
+    escaped = "".join(map(_spell, unicodedata.normalize("NFC", " ".join(text.split()))))
     return re.sub(r"-(?=-)", "-{}", escaped)  # or the two hyphens of a flag would become a dash
 
 
@@ -55,7 +81,9 @@ def tabular(table: Table) -> str:
             body.append(r"\midrule")
         body.append(" & ".join(_cell(text, (index, column) in table.best) for column, text in enumerate(row)) + r" \\")
     columns = len(table.header)
-    source = [rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {_escape(table.source)}}}"] if table.source else []
+    width = sum(max(len(text) for text in column) for column in zip(table.header, *table.rows, strict=True))
+    wrapped = textwrap.wrap(" ".join(table.notes), min(max(width, 60), 160), break_on_hyphens=False)
+    notes = [rf"\multicolumn{{{columns}}}{{l}}{{\footnotesize {_escape(line)}}} \\" for line in wrapped]
     lines = [
         r"% Needs \usepackage{booktabs}.",
         rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (columns - table.labels)}}}",
@@ -64,7 +92,7 @@ def tabular(table: Table) -> str:
         r"\midrule",
         *body,
         r"\bottomrule",
-        *source,
+        *notes,
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

@@ -14,8 +14,9 @@ from tqdm import tqdm
 from . import folders, labels
 from .folders import BASELINES, MEASURES, printable
 
+_PUBLISHED = ROOT / "benchmark/results"
 CELL = ["protocol", "setting", "env_id", "agent"]
-HELPERS = ["flags", "extra", "protocol_flags", "obstacles", "as_published"]  # columns that the CSV files leave out
+HELPERS = ["flags", "extra", "protocol_flags", "obstacles", "as_published", "full_label", "shared"]  # in no CSV file
 _FACTS = ["method", "isolated", "obs", "noise", "noise_std", "noise_dim", "steps", *HELPERS]
 
 
@@ -36,13 +37,26 @@ def read_runs(root: Path) -> pd.DataFrame:
             continue
         try:
             run = labels.describe(folders.read_config(folder))
+            run["outdated"] &= not folder.resolve().is_relative_to(_PUBLISHED)  # those are not for a user to redo
             runs.append(where | run | folders.score(folder, run["args"]))
         except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
             reason = f"no {Path(error.filename).name}" if isinstance(error, FileNotFoundError) else repr(error)
             damaged.append(where | {"status": f"damaged: {error if type(error) is ValueError else reason}"})
     labels.label(runs)
     _mark_duplicates(runs)
-    columns = ["folder", "status", *CELL, "seed", *_FACTS, *MEASURES, "script", *BASELINES, "outdated", "curve"]
+    columns = [
+        "folder",
+        "status",
+        *CELL,
+        "seed",
+        *_FACTS,
+        *MEASURES,
+        "script",
+        *BASELINES,
+        "outdated",
+        "curve",
+        "terms",
+    ]
     return pd.DataFrame(runs + damaged, columns=columns)
 
 
@@ -81,7 +95,7 @@ def plain_settings(table: pd.DataFrame) -> list[str]:
 
 def read_paper() -> pd.DataFrame:
     """The published returns, as cells."""
-    paper = pd.read_csv(ROOT / "benchmark/results/paper_returns.csv")
+    paper = pd.read_csv(_PUBLISHED / "paper_returns.csv")
     paper = paper.rename(columns={"algo": "method", "mean": "return", "ci95": "return_ci95"})
     paper["setting"] = plain_settings(paper)
     paper = paper.assign(agent=paper.method, protocol=paper.obs + ", as published", flags="", extra="", isolated=False)

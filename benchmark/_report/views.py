@@ -6,6 +6,7 @@ from tqdm import tqdm
 from . import comparison, figures
 from .document import Document, estimate, literal
 from .figures import TITLES
+from .findings import findings
 from .folders import BASELINES, FULL_LENGTH, MEASURES
 from .latex import Table
 from .results import HELPERS, difficulty, over_tasks, read_paper, summarise
@@ -76,7 +77,8 @@ class Report(Document):
         self.picture("task difficulty", figures.tasks(cells[cells.setting.isin(settings)], table), caption, True)
         rows = [[str(task), *("" if pd.isna(x) else f"{x:.1f}" for x in row)] for task, row in table.iterrows()]
         header = ["task", "mean return", "best method", "worst method", "easiest − hardest setting"]
-        self.results_table("task difficulty", Table(header, rows))
+        note = f"Returns, averaged over the seeds of {cells.agent.nunique()} method(s) in {len(settings)} setting(s)."
+        self.results_table("task difficulty", Table(header, rows, notes=[note]))
 
     def curves(self, name: str, cells: pd.DataFrame, runs: pd.DataFrame) -> None:
         """All measures in one figure. With many tasks that outgrows a page, so each measure also gets its own."""
@@ -92,28 +94,32 @@ class Report(Document):
         self.parts.append(f"### Per task: {literal(name)}")
         self.curves(name, cells, runs)
         shown = [measure for measure in [*MEASURES, "paper", *BASELINES] if cells[measure].notna().any()]
-        highest = cells.groupby("env_id")[_CONTESTED].max()
         rows, best = [], set()
-        for index, (_, cell) in enumerate(cells.iterrows()):
-            seeds = f"{cell.seeds}†" if cell.scripts > 1 else str(cell.seeds)
-            rows.append([cell.env_id, cell.agent, seeds, *(estimate(cell, measure) for measure in shown)])
+        for _, task in cells.groupby("env_id", sort=False):
             for column, measure in enumerate(shown, start=3):
-                if measure in _CONTESTED and cell[measure] == highest.at[cell.env_id, measure]:
-                    best.add((index, column))
+                if measure in _CONTESTED:
+                    leaders = comparison.leaders(task[measure], task[f"{measure}_ci95"])
+                    best |= {(len(rows) + index, column) for index in leaders}
+            for _, cell in task.iterrows():
+                seeds = f"{cell.seeds}†" if cell.scripts > 1 else str(cell.seeds)
+                rows.append([cell.env_id, cell.agent, seeds, *(estimate(cell, measure) for measure in shown)])
         header = ["task", "method", "seeds", *(TITLES[measure] for measure in shown)]
-        self.results_table(f"results {name}", Table(header, rows, best, labels=2))
+        self.results_table(f"results {name}", Table(header, rows, best, labels=2, notes=comparison.notes(cells)))
         for measure in ("return", "df"):
             if measure in shown:
                 self.results_table(f"{measure} table {name}", comparison.by_task(cells, measure), shown=False)
-        if (cells.scripts > 1).any():
-            self.parts.append("† These seeds ran different versions of the script.")
         if "paper" in shown and name.startswith(("image", "video")):
             self.parts.append("The paper's backgrounds are Kinetics-400 driving clips; yours may be easier or harder.")
         comparison.field_statistics(self, name, runs)
 
-    def runs(self, runs: pd.DataFrame) -> None:
+    def runs(self, runs: pd.DataFrame, contrasts: list[tuple[str, str]]) -> None:
         cells = summarise(runs)
         finished = runs.status == "finished"
+        if shared := "".join(runs.shared.dropna()[:1]):
+            self.shared = f"All of these runs have {shared}."
+            self.parts.append(literal(self.shared))
+        findings(self, runs, contrasts)
+        self.parts.append("## The runs")
         self.parts.append(
             f"{finished.sum():,} of {len(runs):,} runs are finished and counted. A run's score is the mean of its "
             "evaluations in the last 4.9% of its steps, which for a full run is (1.95M, 2.05M]. ± is a Student-t 95% "
@@ -140,10 +146,11 @@ class Report(Document):
                 for name, rows in group.groupby("setting", sort=False):
                     self.setting(str(name), rows, by_setting.get_group((protocol, name)))
                     bar.update()
-        self.csv("runs.csv", runs.drop(columns=[*HELPERS, "outdated", "curve"]))
-        self.csv("summary.csv", cells.drop(columns=HELPERS))
+        self.csv("runs.csv", runs.assign(agent=runs.full_label).drop(columns=[*HELPERS, "outdated", "curve", "terms"]))
+        self.csv("summary.csv", cells.assign(agent=cells.full_label).drop(columns=HELPERS))
 
     def paper(self) -> None:
+        self.shared = ""
         for protocol, group in read_paper().groupby("protocol", sort=False):
             self.parts.append(f"## The paper's returns: {protocol}")
             self.section = str(protocol)

@@ -90,7 +90,8 @@ run_lines() {
   # The user's or Slurm's list keeps its meaning. Without one, UUIDs mean the same under any CUDA_DEVICE_ORDER.
   gpus=${CUDA_VISIBLE_DEVICES-$(nvidia-smi --query-gpu=uuid --format=csv,noheader 2>/dev/null | paste -sd, - || true)}
   [[ $gpus =~ ^([0-9]|GPU-|MIG-) ]] || gpus=
-  if [[ $gpus ]]; then count=$(tr , '\n' <<<"$gpus" | wc -l); else count=$(nproc 2>/dev/null || sysctl -n hw.ncpu); fi
+  count=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc 2>/dev/null || sysctl -n hw.ncpu) # nproc obeys both
+  [[ ! $gpus ]] || count=$(tr , '\n' <<<"$gpus" | wc -l)
   slots=$(mktemp -d)
   trap stop_runs INT TERM HUP
   # shellcheck disable=SC2016

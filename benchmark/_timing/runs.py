@@ -74,7 +74,6 @@ def print_split(method: str, flags: list[str], compiled: bool, steps: int) -> No
     module = script(method)
     train = module.train
     stopwatch = _Stopwatch({"simulation": 0, "acting": 1, "update": 5, "evaluation": 1})
-    # The closures below hold only this method. The compiled update would see the stopwatch move, and refuse it.
     timed = stopwatch.timed
 
     def timed_train(args: Any, envs: Any, evaluator: Any, agent: Any, replay: Any, run: Any) -> None:

@@ -1,0 +1,117 @@
+"""The report's first section: a verdict on each of the paper's findings, and on the user's own contrasts."""
+
+import textwrap
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from .claims import CLAIMS
+from .document import Document, literal
+from .figures import PAGE, TITLES
+from .folders import FULL_LENGTH
+from .latex import Table
+from .statistics import FEWEST_SEEDS
+from .verdicts import judge
+
+_RULE = (
+    "The difference is A − B, averaged over tasks, with Welch's 95% interval over seeds. A > B holds if the interval "
+    "is above 0, and is contradicted if it is below. A ≈ B holds if it is within ±100 of return or ±0.1 of DF, and is "
+    "contradicted if it is wholly outside. Anything else is open. Intervals are uncorrected, so one in twenty misleads."
+)
+_LOOKS: dict[str, dict[str, Any]] = {
+    "holds": {"color": "#009E73", "marker": "o"},
+    "open": {"color": "0.45", "marker": "s"},
+    "contradicted": {"color": "#D55E00", "marker": "X"},
+}
+
+
+def _basis(row: Any) -> str:
+    tasks = row.env_ids if row.tasks <= 2 else f"{row.tasks:.0f} tasks"
+    return ", ".join(filter(None, [tasks, row.setting, row.protocol]))
+
+
+def _difference(row: Any) -> str:
+    digits = 2 if row.measure.startswith("df") else 0
+    return "{:+.{n}f} ({:+.{n}f} to {:+.{n}f})".format(row.difference, row.low, row.high, n=digits).replace("-", "−")
+
+
+def _draw(axes: Axes, rows: pd.DataFrame, xlabel: str) -> None:
+    for row in rows.itertuples():
+        if row.margin:
+            axes.barh(row.place, 2 * row.margin, 0.9, -row.margin, color="0.88")
+        axes.errorbar(row.difference, row.place, xerr=row.high - row.difference, **_LOOKS[row.verdict])
+    axes.axvline(0, color="0.2", linewidth=0.6)
+    axes.grid(axis="y", color="0.95")
+    axes.set(xlabel=xlabel, axisbelow=True, visible=not rows.empty)
+
+
+def figure(tested: pd.DataFrame) -> Figure:
+    """Every difference and its interval, against zero or its margin, under the name of its claim."""
+    bases = [_basis(row) for row in tested.itertuples()]
+    names, headings, places, line_of = [], [], [], {}
+    for row, basis in zip(tested.itertuples(), bases, strict=True):
+        if (row.claim,) not in line_of:
+            line_of[(row.claim,)] = len(names)
+            headings.append(len(names))
+            names.append(row.claim)
+        name = f"{row.a}  {row.relation}  {row.b}" + f"; {basis}" * (len(set(bases)) > 1)
+        name += "" if row.measure in ("return", "df") else f"; {TITLES[row.measure]}"
+        places.append(line_of.setdefault((row.claim, name), len(names)))
+        if places[-1] == len(names):
+            names.append(textwrap.fill(name, 64))
+    lines = 1 + max(name.count("\n") for name in names)
+    picture = Figure((PAGE, 0.9 + 0.125 * lines * len(names)), layout="constrained")
+    left, right = picture.subplots(1, 2, sharey=True)
+    tested = tested.assign(place=places)
+    of_df = tested.measure.str.startswith("df")
+    _draw(left, tested[~of_df], "difference in return, A − B")
+    _draw(right, tested[of_df], "difference in DF, A − B")
+    left.set(visible=True, ylim=(len(names) - 0.4, -0.6))
+    left.set_yticks(range(len(names)), names)
+    for index in headings:
+        left.get_yticklabels()[index].set_fontweight("bold")
+    for axes in (left, right):
+        axes.tick_params(axis="y", length=0)
+    handles = [Line2D([], [], **look) for look in _LOOKS.values()] + [Line2D([], [], color="0.88", linewidth=6)]
+    picture.legend(handles, [*_LOOKS, "margin of ≈"], loc="outside lower center", ncols=4, frameon=False)
+    picture.suptitle(bases[0] if len(set(bases)) == 1 else "", fontsize=7)
+    return picture
+
+
+def _untested(claim: str) -> str:
+    study = next((each.study for each in CLAIMS if each.text == claim), None)
+    if study is None:
+        return f"- {literal(claim)}: needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
+    clips = " --background-dir TRAIN --eval-background-dir HELD_OUT" * study.startswith("pixels")
+    return f"- {claim}: `benchmark/sweep.sh {study}{clips}`"
+
+
+def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, str]]) -> None:
+    table = judge(runs, contrasts)
+    report.csv("findings.csv", table)
+    report.parts.append("## Findings")
+    tested = table[table.verdict != "untested"]
+    if not tested.empty:
+        header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds", "runs"]
+        rows = []
+        for row in tested.itertuples():
+            contrast = f"{row.a} {row.relation} {row.b}"
+            rows.append(
+                [row.claim, contrast, TITLES[row.measure], _difference(row), row.verdict, row.seeds, _basis(row)]
+            )
+        notes = [_RULE]
+        if (tested.steps < FULL_LENGTH).any():
+            notes.append("On runs shorter than the paper's 2,050,000 steps, a verdict is not about final return.")
+        report.results_table("findings", Table(header, rows, labels=3, notes=notes))
+        report.picture("findings", figure(tested), "Each difference and its interval, against zero or the margin.")
+    for row in table[~table.claim.isin([claim.text for claim in CLAIMS])].itertuples():
+        outcome = f"untested. It needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
+        if row.verdict != "untested":
+            outcome = f"{row.verdict} for {TITLES[row.measure]}, {_difference(row)}, on {_basis(row)}"
+        print(f"{row.claim}: {outcome}")
+    if untested := list(table.claim[table.verdict == "untested"]):
+        report.parts.append(f"Untested, since no task has {FEWEST_SEEDS} seeds in both arms. These would test them:")
+        report.parts.append("\n".join(map(_untested, untested)))

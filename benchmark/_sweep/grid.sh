@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2154
+# The part of sweep.sh that turns a study's grid into commands and folders. It reads sweep.sh's options.
+
+# The flags among these words, one to a line, each in one spelling: --no-layer_norm=1 gives --layer-norm.
+flag_names() {
+  local word
+  for word; do
+    word=${word%%=*}
+    word=${word//_/-}
+    [[ $word != --* ]] || printf '%s\n' "${word/#--no-/--}"
+  done
+}
+
+# A folder's name for each NAME, from which SPOILT removes characters. Names that would then be one get a checksum.
+folder_names() {
+  local spoilt=$1 name plain taken=/
+  for name in "${@:2}"; do
+    plain=${name// --/_}
+    plain=${plain//$spoilt/-}
+    [[ $taken != */"$plain"/* ]] || plain+=-$(printf %s "$name" | cksum | cut -d ' ' -f 1)
+    taken+=$plain/
+    printf '%s\n' "$plain"
+  done
+}
+
+unique() {
+  printf '%s\n' "$@" | awk '!seen[$0]++'
+}
+
+# Sets $arms, each a method with its own flags, and for each its folder and whether those flags must come last.
+name_arms() {
+  local algo variant arm words own flag clash fixed=(--env-id --seed --noise --run-dir) all=()
+  [[ ${noises[*]} != *:* ]] || fixed+=(--noise-std)
+  [[ ! ${noises[*]} =~ :[^\ ]*: ]] || fixed+=(--noise-dim)
+  for algo in "${algos[@]}"; do
+    for variant in "${variants[@]}"; do all+=("$algo${variant:+ $variant}"); done
+  done
+  arms=() arm_folders=() own_last=()
+  while IFS= read -r arm; do
+    read -ra words <<<"$arm"
+    own=$(flag_names "${words[@]}") clash=
+    for flag in $({ echo "$own" && flag_names "${fixed[@]}" "${backgrounds[@]}"; } | sort | uniq -d); do
+      die "\"$arm\" would get $flag twice, so its folder's name would mislead. Set that flag in one place."
+    done
+    for flag in $({ echo "$own" && flag_names --threads "${flags[@]}" | sort -u; } | sort | uniq -d); do
+      clash=1
+      printf 'warning: "%s" keeps its own %s, and not that of the whole sweep.\n' "$arm" "$flag" >&2
+    done
+    arms+=("$arm") own_last+=("$clash")
+  done < <(unique "${all[@]}")
+  while IFS= read -r arm; do arm_folders+=("$arm"); done < <(folder_names '[^A-Za-z0-9_.-]' "${arms[@]}")
+}
+
+# One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
+list_commands() {
+  local seed env task noise arm kind std dim words setting tasks=() task_folders=()
+  while IFS= read -r env; do tasks+=("$env"); done < <(unique "${envs[@]}")
+  while IFS= read -r env; do task_folders+=("$env"); done < <(folder_names '[^A-Za-z0-9_-]' "${tasks[@]}")
+  for seed in "${seeds[@]}"; do
+    for task in "${!tasks[@]}"; do
+      for noise in "${noises[@]}"; do
+        IFS=: read -r kind std dim <<<"$noise"
+        setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
+        [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
+        for arm in "${!arms[@]}"; do
+          wanted "${arms[arm]}" "$noise" || continue
+          read -ra words <<<"${arms[arm]}"
+          printf '%q ' "$python" "${launcher[@]}" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" \
+            --env-id "${tasks[task]}" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}"
+          [[ ! ${own_last[arm]} ]] || printf '%q ' "${words[@]:1}"
+          printf -- '--run-dir %q\n' "$out/${task_folders[task]}/${noise//:/_}/${arm_folders[arm]}/seed-$seed"
+        done
+      done
+    done
+  done | awk '!seen[$0]++'
+}

@@ -1,0 +1,127 @@
+"""The rule for a verdict, and which runs each claim sets against which."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import report
+from _report import claims, results, statistics, verdicts
+from scipy import stats
+from test_report import fake_run
+from test_sweep import sweep
+
+
+def test_the_interval_is_scipys_on_one_task_and_worked_by_hand_on_two():
+    rng = np.random.default_rng(0)
+    for m, n in [(3, 3), (3, 12), (7, 4)]:
+        a, b = rng.normal(500, 80, m), rng.normal(450, 10, n)
+        welch = stats.ttest_ind(a, b, equal_var=False).confidence_interval()
+        assert statistics.difference([a], [b])[1:] == pytest.approx(tuple(welch))
+        paired = stats.ttest_rel(a[:3], b[:3]).confidence_interval()
+        assert statistics.difference([a[:3] - b[:3]])[1:] == pytest.approx(tuple(paired))
+    # Four samples of 3 with s = 3: the variance is 4 · (9 / 3) / 2² = 3, with 8 degrees of freedom. t = 2.306.
+    spread = np.array([-3.0, 0, 3])
+    found = statistics.difference([spread + 10, spread + 900], [spread, spread + 870])
+    assert found == pytest.approx((20, 20 - 2.306 * 3**0.5, 20 + 2.306 * 3**0.5), abs=1e-3)
+    assert statistics.difference([np.ones(3)], [np.zeros(3)]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "greater", "similar"),
+    [
+        (1, 99, "holds", "holds"),
+        (-1, 101, "open", "open"),
+        (-99, -1, "contradicted", "holds"),
+        (101, 300, "holds", "contradicted"),
+        (-300, -101, "contradicted", "contradicted"),
+        (-300, 300, "open", "open"),
+        (0, 0, "open", "holds"),
+    ],
+)
+def test_the_verdicts(low, high, greater, similar):
+    assert (statistics.verdict(low, high), statistics.verdict(low, high, 100)) == (greater, similar)
+
+
+@pytest.mark.parametrize("tasks", [1, 3])
+def test_equal_arms_seldom_hold_and_distant_ones_mostly_do(tasks):
+    rng = np.random.default_rng(0)
+
+    def share(gap):
+        draws = [(rng.normal(gap, 1, (tasks, 3)), rng.normal(0, 2, (tasks, 5))) for _ in range(1000)]
+        return np.mean([statistics.verdict(*statistics.difference(a, b)[1:]) == "holds" for a, b in draws])
+
+    assert 0.005 < share(0) < 0.04 and share(6) > 0.9  # the first is 0.025 in theory
+
+
+def add(root, arms, seeds=3, more="", **own):
+    for case, score in arms.items():
+        for seed in range(seeds):
+            fake_run(root, score + 10 * seed, f"{case} {more} --seed {seed}", total=10_000, **own)
+
+
+def judged(root):
+    table = verdicts.judge(results.read_runs(root), []).query("verdict != 'untested'")
+    return {(row.a, row.b, row.measure): (round(row.difference, 3), row.verdict) for row in table.itertuples()}
+
+
+def test_each_claim_takes_its_own_arms_and_no_others(tmp_path):
+    arms = {"simsr": 600, "simsr --metric-coef 0": 900, "deepmdp": 300, "deepmdp --layer-norm": 590}
+    arms |= {"simsr --basic": 500, "simsr --basic --zp-coef 0": 495, "simsr --isolated": 50}
+    arms |= {"sac --batch-size 64": 1, "sac --noise-std 2": 1, "sac --layer-norm": 1, "sac --env-id walker-run": 1}
+    add(tmp_path, arms, more="--hidden-dim 8")
+    add(tmp_path, {"rap": 1}, seeds=2, more="--hidden-dim 8")
+    assert judged(tmp_path) == {
+        ("simsr", "deepmdp", "return"): (300, "holds"),
+        ("simsr", "deepmdp", "df"): (0.3, "holds"),
+        ("deepmdp --layer-norm", "deepmdp", "return"): (290, "holds"),
+        ("deepmdp --layer-norm", "deepmdp", "df"): (0.29, "holds"),
+        ("deepmdp --layer-norm", "simsr", "return"): (-10, "holds"),
+        ("simsr --basic", "simsr --basic --zp-coef 0.0", "return"): (5, "open"),
+        ("simsr", "simsr --isolated", "df"): (0.61 - 0.25, "holds"),
+        ("simsr", "simsr --metric-coef 0.0", "return"): (-300, "contradicted"),
+        ("simsr", "simsr --metric-coef 0.0", "df"): (-0.3, "contradicted"),
+    }
+
+
+def test_claims_about_noise_pair_one_agent_with_itself_and_ood_is_paired(tmp_path):
+    clips = "--background-dir a --eval-background-dir b --background-frames 50"
+    arms = {"sac --noise none": 500, f"sac --noise video-gray {clips}": 490, f"sac --noise image {clips}": 400}
+    add(tmp_path, arms | {f"sac --noise video {clips}": 300, "dbc --noise gaussian": 0}, more="--obs pixels")
+    add(tmp_path, {"rap --noise-std 0.2": 900, "rap --noise-std 8": 100}, more="--noise projection --layer-norm")
+    gray, colour = (f"sac on {noise} --background-frames 50" for noise in ("video-gray", "video"))
+    weak, strong = (f"rap --layer-norm on projection σ={std} m=32" for std in (0.2, 8))
+    assert judged(tmp_path) == {
+        (weak, strong, "return"): (800, "holds"),
+        ("sac on none", gray, "return"): (10, "holds"),
+        ("sac, ID", "sac, OOD", "return"): (30, "holds"),  # unpaired, the seeds' spread would widen it
+        (f"ID − OOD of {colour}", f"ID − OOD of {gray}", "return"): (0, "open"),
+    }
+
+
+def test_the_report_opens_with_a_users_contrast_and_the_claims(tmp_path, capsys):
+    add(tmp_path, {"simsr": 500, "sac": 100})
+    add(tmp_path, {"sac": 700}, method="mine")
+    report._main(tmp_path, contrast=("mine", "simsr"))
+    text, table = (tmp_path / "report/report.md").read_text(), pd.read_csv(tmp_path / "report/findings.csv")
+    # s = 10 in both arms, so the half-width is t(0.975, 4) · 10 · √(2/3) = 2.776 · 8.165 = 22.7.
+    assert "mine beats simsr: holds for return, +200 (+177 to +223)" in capsys.readouterr().out
+    assert list(table.iloc[0][:10]) == [
+        *("mine beats simsr", "mine", "simsr", "return", 1, 10_000),
+        *(pytest.approx(each, abs=0.1) for each in (200, 177.3, 222.7)),
+        "holds",
+    ]
+    assert text.startswith("# Report\n\n## Findings") and text.count("`benchmark/sweep.sh ") == len(claims.CLAIMS) - 1
+    assert all((tmp_path / f"report/findings.{kind}").exists() for kind in ("png", "pdf", "tex"))
+    for labels, message in {("mine",): "in pairs", ("mine", "simsrr"): "labels of the folder's runs"}.items():
+        with pytest.raises(SystemExit, match=message):
+            report._main(tmp_path, contrast=labels)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("study", sorted({claim.study for claim in claims.CLAIMS}))
+def test_the_command_for_an_untested_claim_would_test_it(study, tmp_path):
+    options = "--dry-run --envs walker-run --seeds 1 --background-dir a --eval-background-dir b"
+    for line in sweep(*study.split(), *options.split(), check=True).stdout.splitlines():
+        case = line.rpartition("algos/")[2].replace("_continuous.py", "")
+        add(tmp_path, {case: 1}, more="--total-timesteps 10000")
+    table = verdicts.judge(results.read_runs(tmp_path), [])
+    assert {claim.text for claim in claims.CLAIMS if claim.study == study} <= set(table.dropna(subset="low").claim)
