@@ -118,6 +118,7 @@ def test_a_planted_fault_is_caught(fault, uncompiled, monkeypatch):
         ("z = z * z[z > 0].mean()", "depends on the data"),
         ("z = z * torch.bernoulli(z.detach().sigmoid())", "depends on a tensor"),
         ("z = z * (np.random.rand() < 0.999)", "random stream of NumPy"),
+        slow("global CORES; CORES += 1; z = z * (CORES < 999)", r"changes .*CORES"),
         ("self.count = getattr(self, 'count', 0) + 1; z = z * (self.count < 999)", r"changes agent\.count"),
         slow("self.mean = 0.9 * getattr(self, 'mean', 0) + z.detach(); z = z - self.mean", "replaces a tensor"),
         slow("self.log_alpha.data = self.log_alpha.data / 2", r"tensor's \.data"),
@@ -179,7 +180,7 @@ def test_what_it_cannot_see_into_is_refused_by_name(place, uncompiled):
     agent.weight, message = hiding_places(schedule)[place]
     update = CompiledUpdate(agent)
     with pytest.raises(RunError, match=message):
-        for schedule.step in range(3):  # noqa: B020
+        for schedule.step in range(3):
             update(batch)
 
 

@@ -30,6 +30,7 @@ _HELD = {  # where the interpreter's own types keep what they hold
     types.CellType: ("cell_contents",),
     functools.partial: ("func", "args", "keywords"),
     type(functools.cache(abs)): ("__wrapped__",),
+    functools.cached_property: ("func",),
     property: ("fget",),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
@@ -54,6 +55,24 @@ class _Attributes(Mapping):
 
     def __len__(self) -> int:
         return len(self._names)
+
+
+def _names(code: types.CodeType) -> set[str]:
+    nested = (_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return set(code.co_names).union(*nested)
+
+
+class _Globals(_Attributes):
+    """A live view of the globals that a function mentions."""
+
+    def __init__(self, function: types.FunctionType):
+        super().__init__(function.__globals__, sorted(_names(function.__code__) & function.__globals__.keys()))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._owner.get(name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._owner[name] = value
 
 
 @functools.cache
@@ -97,7 +116,7 @@ def containers(value: Any, script: str) -> list[Any] | None:
         own = [
             _Attributes(value, ["__defaults__", "__kwdefaults__"]),
             vars(value),
-            (sys.modules.get(value.__module__),),
+            _Globals(value),
         ]
         return [value.__closure__ or (), *(own if _is_users(value.__module__, script) else [])]
     if isinstance(value, weakref.ref):

@@ -3,7 +3,6 @@
 import operator
 import pickle
 import random
-import sys
 from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -40,7 +39,7 @@ def _same(old: Any, new: Any) -> bool:
 
 
 class State:
-    """A record of the agent's attributes and of the globals and closures of the user's code, as they are now."""
+    """A record of the agent's attributes, and of the globals and closures that its code mentions, as they are now."""
 
     def __init__(self, agent: Any):
         self.tensors: list[Tensor] = []
@@ -49,7 +48,7 @@ class State:
         self._pickles: list[tuple[str, Any, bytes]] = []
         self._records: list[tuple[str, Any, dict]] = []  # each container's name, itself, and a copy of its entries
         script = type(agent).__module__
-        waiting = deque([("agent", agent), ("the script's", sys.modules[script])])
+        waiting = deque([("agent", agent)])
         seen = {}
         while waiting:
             name, value = waiting.popleft()
@@ -77,7 +76,7 @@ class State:
         held = []
         for container in inside or []:
             entries = _entries(container)
-            if not isinstance(container, tuple):
+            if not isinstance(container, tuple) and (entries or isinstance(container, dict | list | deque)):
                 self._records.append((name, container, entries))
             for key, each in entries.items():
                 if not _is_plumbing(key) or (key in _HOOKS and each):
@@ -113,9 +112,7 @@ def _is_plumbing(key: Any) -> bool:
 
 
 def _join(name: str, key: Any) -> str:
-    if isinstance(key, Tensor) or key in _UNNAMED:
-        return name
-    return f"{name} {key}" if name.endswith("'s") else f"{name}.{key}"
+    return name if isinstance(key, Tensor) or key in _UNNAMED else f"{name}.{key}"
 
 
 class Guard:

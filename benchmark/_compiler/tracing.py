@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -128,7 +128,8 @@ def _trace_once(agent: Any, batch: Any) -> Trace:
 
 def _holds_tensors(change: Change) -> bool:
     leaves = [leaf for leaf in pytree.tree_leaves(change.value) if leaf is not None]
-    return isinstance(change.container, dict) and bool(leaves) and all(isinstance(leaf, Tensor) for leaf in leaves)
+    writable = isinstance(change.container, Mapping) and hasattr(change.container, "__setitem__")
+    return writable and bool(leaves) and all(isinstance(leaf, Tensor) for leaf in leaves)
 
 
 def _tidy(module: fx.GraphModule) -> None:
