@@ -31,7 +31,11 @@ def make_envs(args: EnvArgs, noise: Noise | Sequence[Noise], render: bool = Fals
     return _Envs(args, [noise] * args.num_envs if isinstance(noise, Noise) else noise, render)
 
 
-def _serve(pipe: Connection, args: EnvArgs, noises: Sequence[Noise], render: bool) -> None:
+def _copies(args: EnvArgs, noises: list[tuple[int, Noise]], render: bool) -> list[NoisyObservation]:
+    return [NoisyObservation(make_task(args, render, index), noise) for index, noise in noises]
+
+
+def _serve(pipe: Connection, args: EnvArgs, noises: list[tuple[int, Noise]], render: bool) -> None:
     """A worker's life. It ends when the pipe closes, which the system sees to however the parent dies."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as stack:
@@ -39,7 +43,7 @@ def _serve(pipe: Connection, args: EnvArgs, noises: Sequence[Noise], render: boo
         while True:
             calls = pipe.recv()
             try:
-                envs = envs or [stack.enter_context(NoisyObservation(make_task(args, render), n)) for n in noises]
+                envs = envs or [stack.enter_context(env) for env in _copies(args, noises, render)]
                 reply: Any = [getattr(envs[i], method)(**kwargs) for i, method, kwargs in calls]
             except RunError as error:
                 reply = error
@@ -73,7 +77,8 @@ class _Envs(VectorEnv):
         try_task(args)
         workers = min(args.workers, len(noises))
         # With workers, one environment stays here, for its spaces. Environment i is number i // n of worker i % n.
-        self._local = [NoisyObservation(make_task(args, render), noise) for noise in noises[: 1 if workers else None]]
+        numbered = list(enumerate(noises))
+        self._local = _copies(args, numbered[:1] if workers else numbered, render)
         first = self._local[0]
         share = _background_share(args, first)
         renderer = first.metadata.get("renderer", "")
@@ -82,7 +87,7 @@ class _Envs(VectorEnv):
         context = multiprocessing.get_context("spawn")  # forks hang in OpenGL
         for worker in range(workers):
             ours, theirs = context.Pipe()
-            context.Process(target=_serve, args=(theirs, args, noises[worker::workers], render), daemon=True).start()
+            context.Process(target=_serve, args=(theirs, args, numbered[worker::workers], render), daemon=True).start()
             theirs.close()
             self._pipes.append(ours)
         stack = args.frame_stack if args.obs == "pixels" else 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,15 @@ from .envs import make_envs
 from .flags import EnvArgs
 from .noise import Noise, make_noise
 from .tasks._opengl import import_suite
+
+_latest: dict[str, Any] = {}  # the last noise that was made, with its flags and its process
+
+
+def _noise_of(args: EnvArgs) -> Noise:
+    """A fork takes over its parent's, since FFmpeg's threads would hang there."""
+    if _latest.get("args") != args or _latest["process"] == os.getpid():
+        _latest.update(args=args, process=os.getpid(), noise=make_noise(args))
+    return _latest["noise"]
 
 
 class _NoisyDMC(gym.Env):
@@ -30,7 +40,7 @@ class _NoisyDMC(gym.Env):
         if self.args.is_dmc:  # dm_control takes its renderer once, and a later copy may need one
             with contextlib.suppress(RunError):  # on state, only `render` fails for lack of it
                 import_suite("render_mode")
-        self.noise = make_noise(self.args)
+        self.noise = _noise_of(self.args)
         pixels = self.args.obs == "pixels"
         # An async gym.make_vec builds one copy and then forks, which hangs OpenGL if that copy has drawn.
         model = make_envs(replace(self.args, obs="state"), [Noise()]) if pixels and self.args.is_dmc else self._envs

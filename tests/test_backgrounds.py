@@ -102,6 +102,16 @@ def test_a_davis_root_gives_its_photographs_alone(tmp_path):
     assert bank(tmp_path)[0][:, 0, 0, 0].tolist() == [200]
 
 
+def test_a_bank_from_few_of_many_classes_is_named(tmp_path, capsys):
+    for index in range(40):
+        (tmp_path / f"class{index % 8}").mkdir(exist_ok=True)
+        Image.new("L", (8, 8), index).save(tmp_path / f"class{index % 8}/{index}.png")
+    bank(tmp_path, frames=40)
+    assert capsys.readouterr().err == ""
+    bank(tmp_path, frames=5)
+    assert "only 1 of the 8 folders" in capsys.readouterr().err
+
+
 def test_what_cannot_be_read_rightly_is_skipped_with_its_reason(tmp_path, capsys, monkeypatch):
     write_clip(tmp_path / "good.mkv", [1, 2])
     shutil.copy(ROOT / "tests/data/cut.jpg", tmp_path)

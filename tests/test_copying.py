@@ -102,6 +102,43 @@ def test_a_new_head_trains_with_no_further_edit(method, tmp_path, monkeypatch):
     assert stepped == {parameter for parameter in representation.parameters() if parameter.requires_grad}
 
 
+def test_a_device_and_a_function_survive_another_process(tmp_path, monkeypatch):
+    flags = "    where: torch.device = torch.device('cpu')\n    cards: tuple[torch.device, ...] = ()\n"
+    flags += "    squash: __import__('typing').Callable = functools.partial(lambda x, k: x * k, k=2)\n"
+    edits = {"class Args(EnvArgs):\n": "class Args(EnvArgs):\n" + flags}
+    for total in (40, 80):  # each import gives the function another address
+        mine = edited_copy("simsr", tmp_path, monkeypatch, edits)
+        train("mine", tmp_path / "run", f"--where meta --cards cuda:1 --keep-replay --total-timesteps {total}")
+    for args in (mine.load_agent(tmp_path / "run").args, parse("mine", "--load", tmp_path / "run")):
+        assert (args.where, args.cards, args.squash(4)) == (torch.device("meta"), (torch.device("cuda:1"),), 8)
+
+
+def test_batch_norm_learns_in_updates_alone(tmp_path, monkeypatch):
+    mine = edited_copy("simsr", tmp_path, monkeypatch, {"[L2Norm()]\n": "[nn.BatchNorm1d(50), L2Norm()]\n"})
+    for total, passes in {0: 0, 40: 40 * 5}.items():  # an update runs the encoder five times
+        agent = mine.load_agent(train("mine", tmp_path / str(total), "--total-timesteps", total))
+        assert agent.encoder.body[-2].num_batches_tracked == passes
+    obs = torch.randn(4, 1, 37, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(agent.act(obs)[:1], agent.act(obs[:1]))
+
+
+def test_a_renamed_script_loads_its_old_runs_and_records_whose_they_were(tmp_path, monkeypatch):
+    source, mine = train("sac", tmp_path / "old", "--total-timesteps 40"), edited_copy("sac", tmp_path, monkeypatch, {})
+    again = mine.main(parse("mine", "--total-timesteps 0 --load", source, "--run-dir", tmp_path / "new"))
+    for weights in (checkpoint(again)["agent"], mine.load_agent(source).state_dict()):
+        torch.testing.assert_close(dict(weights), dict(checkpoint(source)["agent"]), rtol=0, atol=0)
+    config = mine.read_config(again)
+    assert (config["method"], config["args"]["exp_name"], config["loaded"]["method"]) == ("mine", "mine", "sac")
+    with pytest.raises(RunError, match="a run of sac, not mine"):
+        train("mine", source)
+
+
+def test_main_leaves_its_callers_torch_as_it_was(tmp_path):
+    torch.set_flush_denormal(False)
+    train("sac", tmp_path, "--total-timesteps 0 --threads 2")
+    assert torch.get_num_threads() == 1 and torch.tensor(1e-30) * 1e-10 > 0
+
+
 def pasted(method):
     """The method's section, run with only the names that its first comment asks for."""
     section = re.search(r"(?s) The method -+\n(.*?)# -+ Networks", (ROOT / f"algos/{method}_continuous.py").read_text())

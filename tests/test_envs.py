@@ -94,6 +94,19 @@ def test_a_gymnasium_task_rescales_actions_and_stops_repeating_at_its_end():
         assert (obs[:, 0, 1].tolist(), reward.tolist(), truncated.all()) == ([5, 5, 5], [2, 2, 2], True)
 
 
+@pytest.mark.renders
+def test_a_camera_and_a_shadow_size_give_dm_controls_picture():
+    plain = suite.load("walker", "walk", task_kwargs={"random": 7})
+    plain.physics.model.vis.quality.shadowsize = 16
+    plain.reset()
+    expected = plain.physics.render(64, 64, camera_id=1).transpose(2, 0, 1)
+    plain.physics.free()
+    for size in (16, None):
+        flags = {"obs": "pixels", "noise": "none", "num_envs": 1, "image_size": 64}
+        with build(env_id="walker-walk", camera=1, shadow_size=size, **flags) as envs:
+            assert np.array_equal(envs.reset(seed=7)[0][0, 0], expected) == (size == 16)
+
+
 def test_each_environment_has_its_own_start_and_noise():
     with build(num_envs=10) as envs:
         obs = envs.reset(seed=5)[0][:, 0]

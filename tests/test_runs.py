@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import time
+from dataclasses import replace
 
 import av
 import psutil
@@ -72,6 +74,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
     flags, crash = "--noise projection --buffer-size 50", 60
     if noise == "video":
         flags, crash = f"{PIXELS} --noise video --background-frames 9 --background-dir {backgrounds}/train", 14
+        flags += " --image-shift 2 --shadow-size 64"
     train(method, tmp_path / "unbroken", flags, "--checkpoint-frequency", 999)
     crash_at_update(monkeypatch, method, crash)
     with pytest.raises(KeyboardInterrupt):
@@ -135,7 +138,7 @@ def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
     with pytest.raises(RunError, match=r"--load.*other shapes"):
         train("simsr", tmp_path / "misfit", "--noise-dim 5 --load", source)
     with pytest.raises(RunError, match="a run of simsr, not dbc"):
-        parse("dbc", "--load", source)
+        train("dbc", tmp_path / "misfit", "--load", source)
     with pytest.raises(RunError, match="--alpha has no effect with --load"):
         parse("simsr", "--alpha 0.5 --load", source)
     assert not (tmp_path / "misfit").exists()
@@ -161,6 +164,21 @@ def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path, cap
     assert (config["device"], [(leg["step"], leg["device"]) for leg in config["resumed"]]) == ("H100", [(40, "cpu")])
 
 
+@pytest.mark.parametrize("starts", [0, 40])
+def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_many(starts, tmp_path, monkeypatch):
+    sac, events = script("sac"), []
+    real = sac.train
+
+    def as_if_graphed(args, envs, evaluator, agent, replay, run):
+        step = envs.step
+        envs.step = lambda action: events.append("s") or step(action)
+        real(replace(args, cuda_graph=True), envs, evaluator, agent, replay, run, lambda _: events.append("u") or {})
+
+    monkeypatch.setattr(sac, "train", as_if_graphed)
+    train("sac", tmp_path, f"--total-timesteps 80 --learning-starts {starts} --replay-ratio 0.5")
+    assert "".join(events) == ("s" * 19 + "u" * 40 + "s" + "us" * 20 if starts else "su" + "us" * 39)
+
+
 def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):
     sac = train("sac", tmp_path / "sac")
     for index, case in enumerate([*METHODS[1:], "rap --isolated-zp --layer-norm", "simsr --ensemble-size 2"]):
@@ -179,17 +197,19 @@ def test_an_isolated_agent_is_sac_on_pixels_too(tmp_path):
 
 
 @pytest.mark.renders
-def test_ood_backgrounds_video_capture_and_a_changed_bank(tmp_path, backgrounds):
+def test_ood_backgrounds_video_capture_and_a_changed_bank(tmp_path, backgrounds, capsys):
     clips, folder = shutil.copytree(backgrounds, tmp_path / "clips"), tmp_path / "run"
     flags = f"{PIXELS} --image-size 17 --noise video --background-frames 300 --capture-video --eval-episodes 3"
+    flags += " --shadow-size 64"
     flags += f" --background-dir {clips}/train --eval-background-dir {clips}/eval"
     train("sac", folder, flags)
     assert all(float(evaluations(folder)[-1][name]) for name in ("return", "df", "return_ood", "df_ood"))
     banks = json.loads((folder / "config.json").read_text())["backgrounds"]
     assert [len(bank["files"]) for bank in banks] == [2] * 4 and len({bank["sha256"] for bank in banks}) > 2
-    for step in (10, 20, 30):
-        with av.open(folder / f"video-{step}.mp4") as video:
-            assert len(list(video.decode(video=0))) == 5
+    assert re.search(r"return \d+, DF \S+, OOD return \d+, OOD DF", capsys.readouterr().out)
+    for name in ("10", "20", "30", "30_ood"):
+        with av.open(folder / f"video-{name}.mp4") as video:
+            assert [frame.height for frame in video.decode(video=0)] == [17 * 16] * 5
     moved = shutil.copytree(clips, tmp_path / "moved")
     train("sac", folder, flags.replace(str(clips), str(moved)))  # a bank is known by its content
     config = json.loads((folder / "config.json").read_text())

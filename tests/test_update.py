@@ -124,6 +124,26 @@ def spy_on_draws(monkeypatch):
     return draws
 
 
+def test_a_shift_is_a_pad_and_a_crop_at_each_rows_own_uniform_offset():
+    torch.manual_seed(0)
+    obs = torch.randint(256, (500, 2, 3, 9, 9), dtype=torch.uint8)
+    padded = nn.functional.pad(obs.flatten(1, 2).float(), (2, 2, 2, 2), "replicate").byte()
+    shifted = script("sac").random_shift(obs, 2).flatten(1, 2)
+    crops = torch.stack([padded[..., y : y + 9, x : x + 9] for y in range(5) for x in range(5)])
+    matches = (crops == shifted).flatten(2).all(-1)  # (offset, row)
+    assert (matches.sum(0) == 1).all() and 5 < matches.sum(1).min() <= matches.sum(1).max() < 40  # 20 are expected
+
+
+def test_one_shift_serves_all_phases_and_the_next_observation_has_its_own(monkeypatch):
+    agent, batch, seen = make_agent("simsr", "--obs pixels --image-shift 3 --hidden-dim 8"), make_batch("sac", True), []
+    for phase in ("critics", "representation", "actor"):
+        monkeypatch.setattr(agent, f"update_{phase}", lambda batch: seen.append(batch) or {})
+    agent.update(batch._replace(next_obs=batch.obs))
+    assert all(each is seen[0] for each in seen) and len(seen) == 3
+    assert not seen[0].obs.equal(batch.obs) and not seen[0].obs.equal(seen[0].next_obs)
+    assert agent.act(batch.obs).equal(agent.act(batch.obs))
+
+
 def test_every_draw_is_fresh(monkeypatch):
     agent, batch = make_agent("simsr", "--rp-coef 1"), make_batch("simsr")
     agent.reseed(0)
@@ -151,7 +171,7 @@ def test_an_ensemble_averages_zp_and_samples_from_one_member_per_update(monkeypa
     assert set(drawn) == {(0,), (1,), (2,)}
 
 
-@pytest.mark.parametrize("flags", ["", "--obs pixels"])
+@pytest.mark.parametrize("flags", ["", "--obs pixels --image-shift 2"])
 @pytest.mark.parametrize("case", [*METHODS, "rap --isolated --isolated-zp", "simsr --ensemble-size 2 --rp-coef 1"])
 def test_the_update_stays_on_its_device(case, flags, monkeypatch):
     """On `meta`, a host read or arithmetic with a CPU tensor raises. It has no fused Adam and no generator."""

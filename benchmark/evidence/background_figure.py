@@ -9,12 +9,12 @@ import tyro
 from matplotlib.figure import Figure
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
-from _shared import ROOT
+import _shared  # noqa: F401  # finds common/
 
 from common import EnvArgs, make_envs, make_noise
 
 
-def _main(background_dir: str, /, env_id: str = "walker-walk", out: Path = ROOT / "docs/img/backgrounds.png") -> None:
+def _main(background_dir: str, /, env_id: str = "walker-walk", out: Path = Path("backgrounds.png")) -> None:
     figure = Figure((10, 5.2), layout="constrained")
     noises = ["none", "gaussian", "image-gray", "image", "video-gray", "video"]
     for noise, column in zip(noises, figure.subplots(3, 6).T, strict=True):
@@ -28,6 +28,7 @@ def _main(background_dir: str, /, env_id: str = "walker-walk", out: Path = ROOT 
             axes.imshow(frame.transpose(1, 2, 0))
             axes.axis("off")
     figure.savefig(out, dpi=80)
+    print(f"Wrote {out}")
 
 
 if __name__ == "__main__":

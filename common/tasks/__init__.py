@@ -7,7 +7,8 @@ from ._dmc import DMCTask, SmoothCartpole
 from ._gymnasium import GymnasiumTask
 
 
-def make_task(args: EnvArgs, render: bool = False) -> gym.Env:
+def make_task(args: EnvArgs, render: bool = False, index: int = 0) -> gym.Env:
+    """`index` tells the copies of one run apart."""
     if args.env_id in ("cartpole-balance", "cartpole-swingup"):
         return SmoothCartpole(args)
-    return DMCTask(args) if args.is_dmc else GymnasiumTask(args, render)
+    return DMCTask(args) if args.is_dmc else GymnasiumTask(args, render, index)

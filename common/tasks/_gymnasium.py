@@ -6,11 +6,13 @@ import os
 import random
 from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
 import torch
 import torch.nn.functional as F
+from gymnasium.utils import seeding
 
 from .._errors import require
 from .._seeds import stream_seed
@@ -23,17 +25,22 @@ _PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first
 
 
 class GymnasiumTask(gym.Wrapper):
-    def __init__(self, args: EnvArgs, render: bool):
+    def __init__(self, args: EnvArgs, render: bool = False, index: int = 0):
         draws = render or args.obs == "pixels"
         if draws and "MUJOCO_GL" not in os.environ and (backend := find_renderer(None)):
             os.environ["MUJOCO_GL"] = backend  # a MuJoCo task reads it at its first frame
-        self._seed_globals(args.seed)  # every copy is built alike
+        self._renderer: Any = None
+        built = stream_seed(args.seed, "construction", index)  # for what a task draws before its first reset
+        self._seed_globals(built)
+        np_random = seeding.np_random
+        seeded = patch.object(seeding, "np_random", lambda seed=None: np_random(built if seed is None else seed))
         try:
-            with self._own_globals():
+            with self._own_globals(), seeded:
                 env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
         except (gym.error.Error, ImportError, TypeError, ValueError) as error:
             raise unknown_task(args.env_id, str(error)) from error
-        self._seed_globals(None)  # and starts apart, unless reset is given a seed
+        self._seed_globals(None)  # episodes differ, unless reset is given a seed
+        env.unwrapped.np_random = np.random.default_rng()
         flag = f"--env-id {args.env_id}"
         require(env.spec and env.spec.max_episode_steps, f"{flag} has no time limit. Register max_episode_steps.")
         actions: Any = env.action_space
@@ -56,9 +63,12 @@ class GymnasiumTask(gym.Wrapper):
             self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
         else:
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
-        self._viewer = getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None)
-        if self._viewer:
+        self._renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+        if self._viewer():
             self.metadata = self.metadata | {"renderer": f"{os.environ.get('MUJOCO_GL')}: {renderer_name()}"}
+
+    def _viewer(self) -> Any:
+        return getattr(self._renderer, "viewer", None)
 
     def _seed_globals(self, seed: int | None) -> None:
         seed = None if seed is None else stream_seed(seed, "global draws")
@@ -68,7 +78,7 @@ class GymnasiumTask(gym.Wrapper):
     @contextlib.contextmanager
     def _own_globals(self) -> Iterator[None]:
         """Inside, np.random and random are this copy's own streams, and so is the OpenGL context of a MuJoCo task."""
-        if viewer := getattr(self, "_viewer", None):
+        if viewer := self._viewer():
             viewer.make_context_current()  # Gymnasium draws into that of whichever copy was built last
         numpy_stream, python_stream = np.random.get_bit_generator(), random.getstate()
         np.random.set_bit_generator(self._numpy_stream)
@@ -107,3 +117,14 @@ class GymnasiumTask(gym.Wrapper):
                     break
         require(np.isfinite(obs).all() and math.isfinite(total), DIVERGED)
         return self._convert(obs), total, bool(terminated), bool(truncated), {}
+
+    def render(self) -> Any:
+        with self._own_globals():
+            return self.env.render()
+
+    def close(self) -> None:
+        with self._own_globals():
+            if viewer := self._viewer():
+                viewer.con.free()  # left to the garbage collector, it would free another copy's buffers
+            self._renderer = None
+            self.env.close()

@@ -41,9 +41,12 @@ def try_task(args: EnvArgs) -> None:
         return
     _tried.add((args.env_id, args.obs))
     pixels = args.obs == "pixels"
-    with contextlib.suppress(Exception), GymnasiumTask(args, render=False) as task:  # the run will meet any error too
-        (frames, rewards), (frames_again, rewards_again) = _episode(task), _episode(task)
-        repeats = _agree(frames, frames_again, 8 if pixels else 1e-6) and _agree(rewards, rewards_again, 1e-6)
+    with contextlib.suppress(Exception), GymnasiumTask(args) as task, GymnasiumTask(args) as twin:  # errors come later
+        frames, rewards = _episode(task)
+        repeats = all(
+            _agree(frames, frames_again, 8 if pixels else 1e-6) and _agree(rewards, rewards_again, 1e-6)
+            for frames_again, rewards_again in (_episode(task), _episode(twin))
+        )
         normalisers = " and ".join(re.findall(r"Normali[sz]e\w*", str(task)))
         if normalisers or not repeats:
             cause = f"keeps statistics in {normalisers}" if normalisers else "differs under the same seed and actions"

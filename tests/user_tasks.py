@@ -1,0 +1,86 @@
+"""Tasks as users register them, for --env-id user_tasks:NAME. All but the first have a trap in them."""
+
+import random
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+
+
+class Slider(gym.Env):
+    """Keep a slider at the middle of its rail. `start` draws where it begins."""
+
+    action_space = gym.spaces.Box(-1, 1, (1,))
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+
+    def __init__(self, start=None):
+        self.start = start
+
+    def observe(self):
+        return np.float32([50 * self.place])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.start() if self.start else self.np_random.uniform(-1, 1)
+        return self.observe(), {}
+
+    def step(self, action):
+        self.place = float(np.clip(self.place + action[0] / 4, -1, 1))
+        return self.observe(), 1 - abs(self.place), False, False, {}
+
+
+class Drawn(Slider):
+    observation_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8)
+
+    def __init__(self, paper=(0, 0, 200), ink=(255, 0, 0)):
+        super().__init__()
+        self.paper, self.ink = paper, ink
+
+    def observe(self):
+        picture = np.full((16, 16, 3), self.paper, np.uint8)
+        picture[:4, round(6 * self.place) + 6 :][:, :4] = self.ink  # a sixteenth of the frame
+        return picture
+
+
+class Centred(gym.ObservationWrapper):
+    mean = 0
+
+    def observation(self, obs):
+        self.mean += (obs - self.mean) / 100
+        return obs - self.mean
+
+
+class History(gym.ObservationWrapper):
+    """The last three frames' red, as channels."""
+
+    frames = np.zeros((16, 16, 3), np.uint8)
+
+    def reset(self, **options):
+        self.frames = np.zeros((16, 16, 3), np.uint8)
+        return super().reset(**options)
+
+    def observation(self, obs):
+        self.frames = np.dstack([obs[..., 0], self.frames[..., :2]])
+        return self.frames
+
+
+def rendered():
+    env = gym.make("InvertedPendulum-v5", render_mode="rgb_array", width=32, height=32)
+    return wrappers.AddRenderObservation(env)
+
+
+TASKS = {
+    "Plain": Drawn,
+    "NormalisedState": lambda: wrappers.ClipReward(wrappers.NormalizeObservation(Slider()), -9, 9),
+    "NormalisedReward": lambda: wrappers.NormalizeReward(Slider()),
+    "Centred": lambda: Centred(Slider()),
+    "Unseeded": lambda: Slider(np.random.default_rng().random),
+    "GlobalDraws": lambda: Slider(lambda offset=np.random.rand(): np.random.rand() - random.random() * offset),  # noqa: B008
+    "BlueOnWhite": lambda: Drawn((255, 255, 255), (0, 0, 255)),
+    "BlueOnBlue": lambda: Drawn(ink=(0, 99, 255)),
+    "GrayStack": lambda: wrappers.FrameStackObservation(wrappers.GrayscaleObservation(Drawn()), 3),
+    "History": lambda: History(Drawn()),
+    "Rendered": rendered,
+}
+for name, make in TASKS.items():
+    gym.register(f"{name}-v0", make, max_episode_steps=5)
