@@ -9,10 +9,18 @@ export COMMIT ?= 7d344be
 apt = if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(1) >/dev/null 2>&1; then \
 	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1); fi
 
-.PHONY: demo install test test-slow test-compiled test-digits test-gpu test-slurm lint
+export SEED ?= 1
+
+.PHONY: demo demo-pixels install test test-slow test-compiled test-digits test-gpu test-slurm lint
 
 demo: install
-	$(BIN)/python algos/simsr_continuous.py --noise-std 4 --total-timesteps 20000
+	$(BIN)/python algos/simsr_continuous.py --noise-std 4 --total-timesteps 20000 --run-dir runs/demo
+
+# SAC on the clean task, with the flags of the pixels-small study.
+demo-pixels: install
+	@$(call apt,libosmesa6)
+	bash -c 'source benchmark/studies/pixels-small.sh && $(BIN)/python algos/sac_continuous.py "$${flags[@]}" \
+		--noise none --capture-video --seed "$$SEED" --run-dir "runs/demo-pixels/seed-$$SEED"'
 
 install: .venv/requirements.txt
 

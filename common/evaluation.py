@@ -24,7 +24,7 @@ _RAW_VALUES = 2**23  # the observations' own DF takes a sample of this size, whi
 _FILM_SIDE = 256  # smaller frames are enlarged to it
 
 
-def _ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
+def ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
     """The noise of each OOD environment, and of all together, if the flags ask for any."""
     if args.background_dir and args.eval_background_dir:
         require_disjoint(args.background_dir, args.eval_background_dir)
@@ -52,19 +52,19 @@ class Evaluator:
     def __init__(self, args: EnvArgs, noise: Noise):
         count = min(args.eval_episodes, 10)
         self.args = args
-        self.noises = {"": ([noise] * count, noise)}  # each environment's, and all together, by column suffix
-        if ood := _ood_noise(args, count):
-            self.noises["_ood"] = ood
+        self._noises = {"": ([noise] * count, noise)}  # each environment's, and all together, by column suffix
+        if ood := ood_noise(args, count):
+            self._noises["_ood"] = ood
         banks = [each for each in [noise, *(ood[0] if ood else [])] if isinstance(each, Background)]
         self.backgrounds = [{"files": list(each.files), "sha256": each.sha256()} for each in banks]  # training's first
         self.folders = [fingerprint(each) for each in (args.background_dir, args.eval_background_dir) if each]
-        self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self.noises.items()}
+        self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
         anchors = args.eval_episodes * self._envs[""].metadata.get("episode_steps", 2)
         require(anchors > 1, "DF needs two observations. Raise --eval-episodes, or lower --action-repeat.")
         self._filmed: dict[str, gym.vector.VectorEnv] = {}
         if args.capture_video:
             try:  # fail now, not at the first checkpoint
-                for where, (each, _) in self.noises.items():
+                for where, (each, _) in self._noises.items():
                     envs = self._filmed[where] = make_envs(replace(args, workers=0), each[:1], args.obs == "state")
                     self._picture(envs, envs.reset(seed=0)[0])
             except Exception as error:
@@ -79,7 +79,7 @@ class Evaluator:
         row: dict[str, float | None] = {}
         baselines: dict[str, float | None] = {}
         noisy = self.args.noise != "none"
-        for where, (_, noise) in self.noises.items():
+        for where, (_, noise) in self._noises.items():
             seed = stream_seed(self.args.seed, f"evaluation{where}", step)
             row[f"return{where}"], observations, clean = self._play(self._envs[where], policy, seed)
             for which, encoder in encoders.items():

@@ -84,12 +84,15 @@ class ProjectedNoise(GaussianNoise):
     matrix_std: float = 1.0
     matrix_seed: int = 0
 
+    def matrix(self, size: int) -> np.ndarray:
+        return _matrix(self.matrix_seed, self.matrix_std, size)
+
     def _mix(self, clean: np.ndarray, values: np.ndarray) -> np.ndarray:
         noisy = super()._mix(clean, values)
-        return (noisy @ _matrix(self.matrix_seed, self.matrix_std, noisy.shape[-1]).T).astype(np.float32)
+        return (noisy @ self.matrix(noisy.shape[-1]).T).astype(np.float32)
 
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
-        inverse = np.linalg.inv(_matrix(self.matrix_seed, self.matrix_std, observations.shape[-1]))
+        inverse = np.linalg.inv(self.matrix(observations.shape[-1]))
         return super().explains(observations @ inverse.T, clean)
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 
 from common import EnvArgs, RunError, load_bank, make_noise
 from common import backgrounds as module
-from common.evaluation import _ood_noise
+from common.evaluation import ood_noise
 
 
 def write_clip(path, levels, size=(16, 32)):
@@ -162,7 +162,7 @@ def test_only_the_clips_that_the_bank_needs_are_opened(tmp_path, monkeypatch):
 @pytest.mark.parametrize("how", ["same", "nested", "link", "copy"])
 def test_an_evaluation_folder_that_shares_a_file_is_refused(how, tmp_path):
     def held_out(name):
-        return _ood_noise(
+        return ood_noise(
             EnvArgs(noise="video", background_dir=tmp_path / "train", eval_background_dir=tmp_path / name), 1
         )
 

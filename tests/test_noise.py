@@ -52,7 +52,7 @@ def test_projection_is_one_full_rank_matrix_per_seed_everywhere():
     train = matrix(make_noise(args))
     assert np.linalg.matrix_rank(train) == 37 and train.std() == pytest.approx(1, abs=0.06)
     with closing(Evaluator(args, make_noise(args))) as evaluator:
-        np.testing.assert_allclose(matrix(evaluator.noises["_ood"][1]), train, atol=1e-4)
+        np.testing.assert_allclose(matrix(evaluator._noises["_ood"][1]), train, atol=1e-4)
     assert np.abs(matrix(make_noise(EnvArgs(noise="projection", seed=2))) - train).mean() > 0.5
 
 
