@@ -51,7 +51,6 @@ from common import (
 )  # fmt: skip
 
 METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a new method
-SHIPPED = METHOD in ("sac", "deepmdp", "dbc", "rdbc", "mico", "simsr", "rap")  # a graph is known to suit their updates
 
 
 @dataclass
@@ -92,7 +91,7 @@ class Args(EnvArgs):
     exp_name: str = METHOD  # the name that the report groups runs by
     load: str | None = None  # a run's folder: its flags become the defaults, and its weights the start
     device: str = "auto"  # auto, cpu, cuda or cuda:N
-    cuda_graph: bool = SHIPPED and torch.cuda.device_count() > 0  # on a GPU, replay the update as a CUDA graph
+    cuda_graph: bool = False  # capture the update as a CUDA graph, and overlap it with simulation
     threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
     obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on state; not in the paper
     filter_steps: int = 20_000  # steps of uniform actions that fit it, on top of --total-timesteps
@@ -608,7 +607,7 @@ class GraphedUpdate:
         if torch.__version__ < "2.14":  # later ones find the generators by themselves
             for generator in agent.generators:
                 self.graph.register_generator_state(generator)
-        print("The CUDA graph freezes Python values. If your update has a counter or a schedule, give --no-cuda-graph.")
+        print("The CUDA graph freezes Python values. If your update has a counter or a schedule, leave it off.")
 
     def __call__(self, batch: Batch) -> dict[str, Tensor]:
         self.calls += 1
@@ -669,7 +668,7 @@ def check_args(args: Args) -> torch.device:
     choices = ["auto", "cpu", *(["cuda", *gpus] if gpus else [])]
     require(args.device in choices, f"--device {args.device} is not available here. Give one of {', '.join(choices)}.")
     device = torch.device(("cuda" if gpus else "cpu") if args.device == "auto" else args.device)
-    require(gpus or not args.cuda_graph, "--cuda-graph needs a CUDA device. Leave it out.")
+    require(device.type == "cuda" or not args.cuda_graph, "--cuda-graph needs a CUDA device. Leave it out.")
     return device
 
 
@@ -886,7 +885,6 @@ def set_up_torch(args: Args, device: torch.device) -> ExitStack:
 def main(args: Args) -> Path:
     """Train, resume or evaluate, and return the run's folder."""
     device = check_args(args)
-    args = replace(args, cuda_graph=args.cuda_graph and device.type == "cuda")
     with set_up_torch(args, device) as cleanup:
         noise = make_noise(args)
         envs = cleanup.enter_context(closing(make_envs(args, noise)))

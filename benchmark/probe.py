@@ -43,7 +43,7 @@ def _probe(subject: loading.Subject, out: Path, episodes: int) -> dict[str, dict
         played[where] = playing.play(args, each[:episodes], agent.act, episodes), together
     record = played["ID"][0]
     names = [] if record.state is None else playing.state_names(args)
-    encoders = {}
+    encoders: dict[str, dict[str, Any]] = {}
     for suffix, encoder in agent.encoders.items():
         found = {"return": record.mean_return} | measures.measure(encoder, played, names)
         found["untrained"] = measures.measure(untrained.encoders[suffix], played, names)

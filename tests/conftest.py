@@ -1,4 +1,7 @@
 import contextlib
+import copy
+import functools
+import gc
 import os
 import sys
 
@@ -12,6 +15,26 @@ from common.tasks import _opengl
 torch.set_num_threads(1)
 with contextlib.suppress(RunError):
     _opengl.import_suite("the tests")  # dm_control picks one renderer per process, so pick a real one if there is any
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk all of PyTorch
+
+
+@pytest.fixture(scope="session", autouse=True)
+def parse_each_model_once():
+    """Compiling a task's XML is much of a tiny run's time, so each environment gets a copy of the first result."""
+    _opengl.import_suite()
+    core = sys.modules["dm_control.mujoco.wrapper.core"]
+    parse = core._get_model_ptr_from_xml
+    cached = functools.lru_cache(4)(lambda xml, assets: parse(xml_string=xml, assets=dict(assets)))
+
+    def fresh(xml_string, assets):
+        return copy.copy(cached(xml_string, tuple((assets or {}).items())))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(core, "_get_model_ptr_from_xml", fresh)
+        yield
 
 
 def pytest_runtest_setup(item):

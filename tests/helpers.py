@@ -22,7 +22,7 @@ TINY = (
     "--eval-frequency 80 --checkpoint-frequency 40 --total-timesteps 160 --device cpu --threads 1"
 )
 PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --learning-starts 10 --eval-episodes 1"
-PIXELS += " --checkpoint-frequency 10 --eval-frequency 20 --total-timesteps 30"
+PIXELS += " --checkpoint-frequency 10 --eval-frequency 20 --total-timesteps 30 --shadow-size 16"
 
 
 def slow(*values):

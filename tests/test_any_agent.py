@@ -14,7 +14,7 @@ from common import EnvArgs, Noise, RunError, make_envs, make_noise
 ID = "common:NoisyDMC-v0"
 CASES = [
     {"env_id": "walker-walk", "noise": "projection", "noise_std": 4, "noise_correlation": 0.5},
-    {"obs": "pixels", "image_size": 16, "action_repeat": 100},
+    {"obs": "pixels", "image_size": 16, "action_repeat": 100, "shadow_size": 16},
 ]
 
 

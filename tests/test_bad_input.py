@@ -62,7 +62,7 @@ from common import RunError
         ("sac --obs pixels --noise projection", "--noise projection"),
         ("sac --noise video", "Add --obs pixels"),
         ("sac --device cuda:99", "--device cuda:99 is not available"),
-        *[("sac --cuda-graph", "--cuda-graph needs a CUDA device")] * (not torch.cuda.is_available()),
+        ("sac --cuda-graph", "--cuda-graph needs a CUDA device"),
         ("sac --image-shift 2", "--image-shift has no effect with --obs state"),
         ("sac --obs pixels --image-shift -1", "--image-shift is -1"),
         ("sac --obs pixels --image-shift 84", "whole frame"),

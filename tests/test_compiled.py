@@ -25,6 +25,7 @@ from helpers import (
     make_agent,
     make_batch,
     run,
+    script,
     slow,
     train,
 )
@@ -45,6 +46,12 @@ VARIANTS = [
 def uncompiled(monkeypatch):
     """Replay the traced graph in Python, which tests everything but Inductor."""
     monkeypatch.setattr(compiler, "_compile", lambda graph, _: (torch.no_grad()(lambda inputs: graph(*inputs)), False))
+
+
+@pytest.fixture
+def brief(uncompiled, monkeypatch):
+    """SAC's update without the critics' phase, which is most of what a trace costs."""
+    monkeypatch.setattr(script("sac").Agent, "update_critics", lambda agent, batch: {})
 
 
 def five_updates(case, compiled):
@@ -142,7 +149,7 @@ def test_what_a_trace_would_freeze_is_refused(line, message, uncompiled, tmp_pat
         (lambda agent: setattr(agent.log_alpha, "data", torch.tensor(1.0)), r"\.data changed"),
     ],
 )
-def test_a_schedule_outside_the_update_is_refused(change, message, uncompiled):
+def test_a_schedule_outside_the_update_is_refused(change, message, brief):
     agent, batch = make_agent("sac"), make_batch("sac")
     agent.weights = np.ones(3)
     agent.update = update = CompiledUpdate(agent)
@@ -175,7 +182,7 @@ def hiding_places(schedule):
 
 
 @pytest.mark.parametrize("place", hiding_places(Schedule()))
-def test_what_it_cannot_see_into_is_refused_by_name(place, uncompiled):
+def test_what_it_cannot_see_into_is_refused_by_name(place, brief):
     agent, batch, schedule = make_agent("sac", "--hidden-dim 8"), make_batch("sac"), Schedule()
     agent.weight, message = hiding_places(schedule)[place]
     update = CompiledUpdate(agent)

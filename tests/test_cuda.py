@@ -88,9 +88,9 @@ def test_filling_replay_never_waits_for_the_gpu():
 
 
 @needs_a_card
-def test_a_run_is_graphed_by_default_says_so_and_leaves_tf32_as_it_was(tmp_path, capsys):
+def test_a_graphed_run_says_what_it_freezes_and_leaves_tf32_as_it_was(tmp_path, capsys):
     before = torch.backends.cuda.matmul.fp32_precision
-    train("simsr", tmp_path, "--device cuda")
+    train("simsr", tmp_path, "--device cuda --cuda-graph")
     assert "freezes Python values" in capsys.readouterr().out
     assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
 

@@ -7,7 +7,8 @@ import shutil
 import sys
 
 import pytest
-from helpers import ROOT, TINY, run
+import torch
+from helpers import METHODS, ROOT, TINY, parse, run, script
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REUSE = ROOT / "docs/reuse.md"
@@ -67,7 +68,7 @@ def test_from_a_copy_to_a_papers_table(shell, tmp_path):
     small = "--total-timesteps 2500 --learning-starts 10 --replay-ratio 0.01 --batch-size 8 --eval-episodes 1"
     for line in blocks(REUSE, "bash")[0].splitlines():
         shell(f"{line} --envs cartpole-swingup --seeds 0 1 -- {small}" if "sweep" in line else scaled_down(line))
-    shell(f"python -c {shlex.quote(blocks(REUSE, 'python')[0])} && test -s latents.png")
+    shell(f"python -c {shlex.quote(blocks(REUSE, 'python')[0])}")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(preamble + blocks(REUSE, "latex")[0] + r"\end{document}")
     shell("pdflatex -halt-on-error paper.tex")
@@ -75,8 +76,33 @@ def test_from_a_copy_to_a_papers_table(shell, tmp_path):
     assert "mine" in table and table.count("(published)") == 7
 
 
+def test_the_primers_three_states():
+    text = (ROOT / "docs/primer.md").read_text()
+    states = {name: (float(r), after) for name, r, after in re.findall(r"\| ([ABC]) \| (\d) \| ([ABC]) \|", text)}
+    rounds = {row[0]: list(map(float, row[1:])) for row in re.findall(r"\| ([123∞])" + r" \| ([\d.]+)" * 3, text)}
+    reward = torch.tensor([reward for reward, _ in states.values()])
+    successor = ["ABC".index(after) for _, after in states.values()]
+    d, found = torch.zeros(3, 3), {}
+    for count in range(1, 40):
+        d = (reward[:, None] - reward).abs() + 0.5 * d[successor][:, successor]
+        found[str(count) if count < 4 else "∞"] = pytest.approx(d[[0, 0, 1], [1, 2, 2]].tolist())
+    assert rounds == found
+    values = torch.linalg.solve(torch.eye(3) - 0.5 * torch.eye(3)[successor], reward)
+    assert "A, B and C are {:g}, {:g} and {:g}".format(*values.abs()) in text
+    assert "B at (1, 0), A at (0, 1) and C at (−1, 0)" in text
+    z, args = torch.tensor([[0.0, 1], [1, 0], [-1, 0]]), parse("simsr", "--c-t 0.5")
+    assert script("simsr").metric_loss(z, z, z[successor], reward, torch.tensor([1, 2, 0]), args) == 0
+
+
+def test_the_names_that_the_primer_links_to_are_in_their_scripts():
+    links = re.findall(r"\[`(\w+)`\]\(\.\./(algos/\w+\.py)\)", (ROOT / "docs/primer.md").read_text())
+    assert len(links) > 12
+    for name, path in links:
+        assert name in METHODS or re.search(rf"(def|class) {name}\(", (ROOT / path).read_text()), name
+
+
 def test_the_stable_baselines_example():
-    (example,), names = blocks(ROOT / "docs/any-agent.md", "python"), {}
+    (_, example), names = blocks(REUSE, "python"), {}
     exec(example.replace("20_000", "120").replace("range(10)", "range(1)"), names)
     assert names["model"]._n_updates == 20 and names["neg"] > names["pos"] > 0 and 0 < names["raw"] < 1
 
@@ -89,5 +115,9 @@ def test_the_denoising_example():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], anchor

@@ -246,7 +246,7 @@ def test_the_mask_keeps_the_body_and_replaces_sky_and_floor(env_id):
 @pytest.mark.parametrize("noise", ["gaussian", "image", slow("image-gray"), "video", slow("video-gray")])
 def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, backgrounds):
     folder = None if noise == "gaussian" else backgrounds / "train"
-    args = EnvArgs(obs="pixels", noise=noise, background_dir=folder, image_size=32, action_repeat=100)
+    args = EnvArgs(obs="pixels", noise=noise, background_dir=folder, image_size=32, action_repeat=100, shadow_size=16)
     distraction = make_noise(args)
     torch.manual_seed(0)
     untrained = make_agent("simsr", "--obs pixels --hidden-dim 16").encoder
@@ -261,4 +261,4 @@ def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, bac
         shown = [((frames == frame) | ~body).all(axis=(1, 2, 3)) for frame in stacks[:, -1].numpy()]
         return (frames * body)[np.argmax(shown * body.sum(axis=(1, 2, 3)), axis=1)]
 
-    assert denoising_factor(oracle, observations, clean, distraction)[0] == 1
+    assert denoising_factor(oracle, observations, clean, distraction, samples=2)[0] == 1

@@ -21,6 +21,7 @@ COMMANDS = {  # each released command's options
     "sweep.sh": "algos envs seeds noises background-dir eval-background-dir jobs out dry-run status slurm sbatch "
     "runs-per-gpu",
     "report.py": "out only paper",
+    "compiled.py": "",
     "speed.py": "algos rounds steps sim-envs",
     "exact_metric.py": "out updates",
     "kill_trial.py": "kills seed",
@@ -34,8 +35,9 @@ def test_every_released_name_argument_and_flag_is_still_there():
     released = json.loads((DATA / "released_names.json").read_text())
     assert released.keys() - now.keys() == set()
     for name, arguments in released.items():
-        assert now[name][: len(arguments)] == arguments, name
-        assert all("=" in added or added == "**facts" for added in now[name][len(arguments) :]), name
+        positional = [each for each in arguments if each[0] != "*"]
+        assert now[name][: len(positional)] == positional and set(arguments) <= set(now[name]), name
+        assert all("=" in added for added in set(now[name]) - set(arguments)), name
 
 
 @pytest.mark.slow

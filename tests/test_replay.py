@@ -43,7 +43,7 @@ def sampled(replay):
     return list(zip(*(part.numpy() for part in replay.sample(3000)), strict=True))
 
 
-PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --eval-episodes 1 --eval-frequency 999"
+PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --eval-episodes 1 --eval-frequency 999 --shadow-size 16"
 
 
 @pytest.mark.parametrize("capacity", [9, 33, 1000])
@@ -79,6 +79,7 @@ def test_stored_frames_are_the_renders_from_just_before_and_after_their_action(s
 
     train("sac", tmp_path, f"{PIXELS} --noise none --num-envs 1 --total-timesteps 5 --learning-starts 5")
     plain = suite.load("cartpole", "swingup", task_kwargs={"random": stream_seed(1, "environments", 0)})
+    plain.physics.model.vis.quality.shadowsize = 16
     plain.reset()
     frames, expected = [plain.physics.render(16, 16, camera_id=0).transpose(2, 0, 1)] * 3, []
     for _, action, *_ in spy["record"]:

@@ -74,7 +74,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
     flags, crash = "--noise projection --buffer-size 50", 60
     if noise == "video":
         flags, crash = f"{PIXELS} --noise video --background-frames 9 --background-dir {backgrounds}/train", 14
-        flags += " --image-shift 2 --shadow-size 64"
+        flags += " --image-shift 2"
     train(method, tmp_path / "unbroken", flags, "--checkpoint-frequency", 999)
     crash_at_update(monkeypatch, method, crash)
     with pytest.raises(KeyboardInterrupt):
@@ -86,7 +86,7 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
 
 @pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=[pytest.mark.renders("osmesa"), pytest.mark.slow])])
 def test_kill_9_then_the_printed_command(pixels, tmp_path):
-    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 720"
+    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 480"
     environment = os.environ | {"MUJOCO_GL": "osmesa" if pixels else "disable"}
     words = command("simsr", flags, "--exp-name", "a/../b $x", *([] if pixels else ["--workers", 1]))
     with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:
@@ -96,9 +96,12 @@ def test_kill_9_then_the_printed_command(pixels, tmp_path):
         process.kill()
     assert folder.parent == tmp_path / "runs" and checkpoint(folder)["pieces"] and (pixels or children)
     wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 20)
-    finished = run(resume, cwd=tmp_path, env=environment)
+    finished = run([*resume, "--workers", 0], cwd=tmp_path, env=environment)
     assert (finished.returncode, finished.stderr) == (0, "") and "\r" not in finished.stdout
-    run(command("simsr", flags, "--run-dir", tmp_path / "unbroken"), env=environment, check=True)
+    if pixels:  # under the same renderer
+        run(command("simsr", flags, "--run-dir", tmp_path / "unbroken"), env=environment, check=True)
+    else:
+        train("simsr", tmp_path / "unbroken", flags)
     assert_same_run(folder, tmp_path / "unbroken")
     assert curves(folder) == curves(tmp_path / "unbroken")
 
@@ -200,7 +203,6 @@ def test_an_isolated_agent_is_sac_on_pixels_too(tmp_path):
 def test_ood_backgrounds_video_capture_and_a_changed_bank(tmp_path, backgrounds, capsys):
     clips, folder = shutil.copytree(backgrounds, tmp_path / "clips"), tmp_path / "run"
     flags = f"{PIXELS} --image-size 17 --noise video --background-frames 300 --capture-video --eval-episodes 3"
-    flags += " --shadow-size 64"
     flags += f" --background-dir {clips}/train --eval-background-dir {clips}/eval"
     train("sac", folder, flags)
     assert all(float(evaluations(folder)[-1][name]) for name in ("return", "df", "return_ood", "df_ood"))

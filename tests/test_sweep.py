@@ -189,7 +189,7 @@ def test_runs_of_an_edited_script_are_named_and_redone_on_request(clone, tmp_pat
 @pytest.mark.parametrize("stop", [signal.SIGINT, slow(signal.SIGKILL)])
 def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
     words = ["quick", *GRID, "--seeds", "1", "--out", str(tmp_path / "out")]
-    flags = ["--", *shlex.split(TINY), "--total-timesteps", "1200"]
+    flags = ["--", *shlex.split(TINY), "--total-timesteps", "1200", "--eval-frequency", "600"]
     command = [BASH, ROOT / "benchmark/sweep.sh", *words, *flags]
     with subprocess.Popen(command, env=ENVIRONMENT, start_new_session=True, preexec_fn=hear_interrupts) as process:
         wait_for(lambda: len(list(tmp_path.rglob("replay-*"))) > 1)
@@ -199,7 +199,7 @@ def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
     wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 10)
     assert sweep(*words, "--status", *flags).stdout == "0 done, 0 running, 0 failed, 1 missing\n"
     sweep(*words, *flags, check=True)
-    unbroken = train("sac", tmp_path / "unbroken", "--noise-std 4 --total-timesteps 1200")
+    unbroken = train("sac", tmp_path / "unbroken", "--noise-std 4 --total-timesteps 1200 --eval-frequency 600")
     assert_same_run(next((tmp_path / "out").rglob("seed-1")), unbroken)
 
 

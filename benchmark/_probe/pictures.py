@@ -72,7 +72,7 @@ def _looks(axes: Axes, found: dict[str, Any], record: Record, projected: bool) -
 
 
 def _plane(axes: Axes, found: dict[str, Any], record: Record) -> None:
-    dots = axes.scatter(*found["_plane"].T, c=record.reward, s=2, linewidths=0)
+    dots = axes.scatter(found["_plane"][:, 0], found["_plane"][:, 1], c=record.reward, s=2, linewidths=0)
     axes.figure.colorbar(dots, ax=axes, label="reward")
     axes.set_title(f"Effective rank {found['effective_rank']:.1f} of {found['latent_dim']}")
     axes.set(xlabel="first principal component", ylabel="second", xticks=[], yticks=[])

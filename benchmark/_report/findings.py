@@ -51,7 +51,9 @@ def _draw(axes: Axes, rows: pd.DataFrame, xlabel: str) -> None:
 def figure(tested: pd.DataFrame) -> Figure:
     """Every difference and its interval, against zero or its margin, under the name of its claim."""
     bases = [_basis(row) for row in tested.itertuples()]
-    names, headings, places, line_of = [], [], [], {}
+    names: list[str] = []
+    line_of: dict[tuple, int] = {}  # a contrast's return and DF share a line
+    headings, places = [], []
     for row, basis in zip(tested.itertuples(), bases, strict=True):
         if (row.claim,) not in line_of:
             line_of[(row.claim,)] = len(names)

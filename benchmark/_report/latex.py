@@ -48,12 +48,13 @@ def _spell(character: str) -> str:
     """In ASCII. What plain LaTeX has no sign for shows as its code point."""
     if character in _SYMBOLS or character.isascii():
         return _SYMBOLS.get(character, character)
-    base, *rest = plain = unicodedata.normalize("NFKD", character)
+    plain = unicodedata.normalize("NFKD", character)
+    base, rest = plain[0], plain[1:]
     kind = unicodedata.decomposition(character).partition(" ")[0]
     if kind in ("<super>", "<sub>"):
         return rf"\text{kind[1:-1]}script{{{_escape(plain)}}}"
-    if len(rest) == 1 and rest[0] in _ACCENTS and base.isascii():
-        return f"\\{_ACCENTS[rest[0]]}{{{base}}}"
+    if rest in _ACCENTS and base.isascii():
+        return f"\\{_ACCENTS[rest]}{{{base}}}"
     return _spell(base) if plain != character and not rest else f"(U+{ord(character):04X})"
 
 

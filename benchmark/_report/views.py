@@ -94,7 +94,8 @@ class Report(Document):
         self.parts.append(f"### Per task: {literal(name)}")
         self.curves(name, cells, runs)
         shown = [measure for measure in [*MEASURES, "paper", *BASELINES] if cells[measure].notna().any()]
-        rows, best = [], set()
+        rows: list[list[str]] = []
+        best = set()
         for _, task in cells.groupby("env_id", sort=False):
             for column, measure in enumerate(shown, start=3):
                 if measure in _CONTESTED:

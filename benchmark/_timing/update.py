@@ -65,7 +65,7 @@ def print_table(methods: list[str], flags: list[str], compiled: bool, rounds: in
     with closing(make_envs(args, make_noise(args))) as envs:
         small, large = (_filled_replay(script(methods[0]), envs, size, device) for size in sizes)
     shapes = envs.single_observation_space.shape, small.rows["action"].shape[1]
-    fast = "compiled" if compiled else "graphed" if args.cuda_graph and device.type == "cuda" else None
+    fast = "compiled" if compiled else "graphed" if args.cuda_graph else None
 
     def step(update: Callable, replay: Any) -> None:
         update(replay.sample(args.batch_size))

@@ -96,7 +96,7 @@ def _main(rehearse: bool = False) -> None:
     rehearse: run what can run on the CPU, to try this program itself. It never passes
     """
     if not torch.cuda.is_available() and not rehearse:
-        sys.exit(f"error: PyTorch {torch.__version__} finds no CUDA GPU. docs/gpu.md says which build a card needs.")
+        sys.exit(f"error: PyTorch {torch.__version__} finds no CUDA GPU. docs/speed.md says which build a card needs.")
     if not importlib.util.find_spec("pytest"):
         sys.exit("error: the CUDA tests need pytest. Run: pip install -r requirements-dev.txt")
     started = time.monotonic()

@@ -1,4 +1,4 @@
-# Fig. 4: LayerNorm, the target trick and the Huber loss.
+# Do LayerNorm, the target trick and the Huber loss help?
 algos=("${all_methods[@]}" "rdbc --target-trick" "rdbc --metric-loss huber")
 variants=(--no-layer-norm --layer-norm)
 envs=("${case_tasks[@]}")

@@ -1,4 +1,4 @@
-# Sec. 5.3: isolated metric estimation on the five noisy backgrounds. The grid is our choice.
+# How well does a metric denoise alone, on the five noisy backgrounds? The grid is our choice.
 algos=("${metric_methods[@]}")
 envs=("${pixel_tasks[@]}")
 noises=(gaussian image image-gray video video-gray)

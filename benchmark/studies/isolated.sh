@@ -1,4 +1,4 @@
-# Fig. 7: isolated metric estimation. Its co-trained row comes from the design study. The noise level is our choice.
+# How well does a metric denoise alone? Its co-trained twins are in the design study. The noise level is our choice.
 algos=("${metric_methods[@]}")
 variants=(--no-layer-norm --layer-norm)
 envs=("${case_tasks[@]}")

@@ -1,4 +1,4 @@
-# Sec. 5.1 and 5.4: every method on 14 pixel tasks and six backgrounds. --eval-background-dir adds OOD.
+# Every method on 14 pixel tasks and six backgrounds. --eval-background-dir adds OOD.
 algos=("${all_methods[@]}")
 envs=("${pixel_tasks[@]}")
 noises=(none gaussian image image-gray video video-gray)

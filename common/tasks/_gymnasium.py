@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from gymnasium.utils import seeding
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from .._errors import require
 from .._seeds import stream_seed
@@ -80,14 +81,14 @@ class GymnasiumTask(gym.Wrapper):
         """Inside, np.random and random are this copy's own streams, and so is the OpenGL context of a MuJoCo task."""
         if viewer := self._viewer():
             viewer.make_context_current()  # Gymnasium draws into that of whichever copy was built last
-        numpy_stream, python_stream = np.random.get_bit_generator(), random.getstate()
-        np.random.set_bit_generator(self._numpy_stream)
+        numpy_stream, python_stream = get_bit_generator(), random.getstate()
+        set_bit_generator(self._numpy_stream)
         random.setstate(self._python_stream)
         try:
             yield
         finally:
             self._python_stream = random.getstate()
-            np.random.set_bit_generator(numpy_stream)
+            set_bit_generator(numpy_stream)
             random.setstate(python_stream)
 
     def _convert(self, obs: np.ndarray) -> np.ndarray:

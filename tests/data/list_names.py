@@ -25,7 +25,7 @@ def arguments(function):
 def defined_in(module, with_imports):
     for node in ast.parse(inspect.getsource(module)).body:
         if isinstance(node, ast.ImportFrom) and with_imports:
-            yield from ((alias.name, node) for alias in node.names if node.module in ("common", "denoising"))
+            yield from ((alias.name, node) for alias in node.names if node.level or node.module == "common")
         for target in getattr(node, "targets", [getattr(node, "target", node)]):
             name = getattr(target, "name", getattr(target, "id", "_"))
             if not name.startswith("_"):
