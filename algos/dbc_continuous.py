@@ -4,12 +4,13 @@ Two observations are as far apart as their rewards differ, plus the discounted d
 latent transition model P predicts for them. P learns to predict the next latent (ZP), and a reward head reads its
 samples (RP). All three losses train the encoder φ.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+
     d(z, z̃) = mean Huber(z − z̃),   z = φ(x),   ẑ′ ~ P(z, a) = N(μ, σ²),   and a tilde marks another row of the batch
     W = mean √((μ − μ̃)² + (σ − σ̃)²),   D = c_R · (reward range) / (1 − c_T)
     J = 0.5 · (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(W, D)])² − mean log P(sg φ(x′) | z, a) + (R(ẑ′) − r)²
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
-c_R and c_T weigh the reward and the future.
 
 Zhang et al. (ICLR 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

@@ -3,10 +3,12 @@
 Two latent models read (z, a): one predicts the reward (RP), the other a Gaussian over the next latent (ZP). Their
 losses train the encoder φ too, so z keeps what rewards and dynamics depend on. No distance is learned explicitly.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient.
+
     z = φ(x)
     J = (R(z, a) − r)² − mean log P(sg φ(x′) | z, a)
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
 
 Gelada et al. (ICML 2019), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

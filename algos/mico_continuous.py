@@ -4,11 +4,12 @@ Two observations are as far apart as their rewards differ, plus the discounted d
 were actually observed, so no transition model is needed. Independent successors put an observation at a positive
 distance from itself; the norms in U hold that part, and the angle θ the rest. φ̄ is the target encoder.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+
     U(a, b) = ‖a‖² + ‖b‖² + β θ(a, b),   and a tilde marks another row of the batch
     J = 0.5 · Huber(U(φ(x), φ̄(x̃)) − sg[c_R |r − r̃| + c_T U(φ̄(x′), φ̄(x̃′))])
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
-c_R and c_T weigh the reward and the future.
 
 Castro et al. (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

@@ -4,12 +4,13 @@ The difference between two sampled rewards overstates that between their means. 
 the excess is a sum of variances v, which a Gaussian reward head estimates (NLL) and the loss subtracts. The distance
 is MICo's U, and successors are compared as in DBC, through a transition model P trained by ZP and RP.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+
     U(z, z̃) = ‖z‖² + ‖z̃‖² + β θ(z, z̃),   z = φ(x),   P(z, a) = N(μ, σ²),   and a tilde marks another row of the batch
     W = mean √((μ − μ̃)² + (σ − σ̃)²),   D = c_R · (reward range) / (1 − c_T)
     J = 0.5 · Huber((U(z, z̃) − c_T sg min(W, D))² − c_R sg[(r − r̃)² − v − ṽ]) + 0.25 · NLL + 1e-4 · (ZP + RP)
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
-c_R and c_T weigh the reward and the future.
 
 Chen and Pan (NeurIPS 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

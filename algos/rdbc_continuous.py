@@ -4,11 +4,12 @@ No two observations are further apart than D = c_R · (reward range) / (1 − c_
 transition model P are scaled back into a ball of radius D/2. As in DBC, distances follow a bisimulation metric, P
 learns to predict the next latent (ZP), and a reward head reads its samples (RP).
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+
     d(z, z̃) = mean Huber(z − z̃),   z = φ(x),   ẑ′ ~ P(z, a) = N(μ, σ²),   and a tilde marks another row of the batch
     J = 0.5 · (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(d(μ, μ̃) + d(σ, σ̃), D)])² + ZP + RP
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
-c_R and c_T weigh the reward and the future.
 
 Kemertas and Aumentado-Armstrong (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

@@ -4,10 +4,12 @@ Twin critics learn the soft value of an action, and a tanh-Gaussian actor maximi
 temperature α is tuned. Both read the latent z = φ(x), though on pixels the actor has its own last layer. Only the
 critics' loss trains the encoder φ. Bars mark target networks.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient.
+
     J_Q = Σ (Q(z, a) − sg[r + γ (min Q̄(φ̄(x′), a′) − α log π(a′))])²,   a′ ~ π(φ(x′))
     J_π = α log π(a) − min Q(sg z, a),   a ~ π(sg z)
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
 
 Haarnoja et al. (ICML 2018), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 

@@ -4,11 +4,12 @@ Two observations are as far apart as their rewards differ, plus the discounted d
 A latent transition model P supplies the successors, and training it to predict the next latent (ZP) also shapes the
 encoder φ. Noise affects neither rewards nor the task's dynamics, so φ learns to drop it.
 
+Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
+stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+
     d(z, z̃) = 1 − cos(z, z̃),   z = φ(x),   ẑ′ ~ P(z, a),   and a tilde marks another row of the batch
     J = 0.5 · Huber(d(z, z̃) − sg[c_R |r − r̃| + c_T d(ẑ′, ẑ̃′)]) − mean log P(sg φ(x′) | z, a)
 
-Here x is an observation, a its action, r the reward and x′ the next observation. sg stops the gradient.
-c_R and c_T weigh the reward and the future.
 
 Zang, Li and Wang (AAAI 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
@@ -119,7 +120,7 @@ def distance(z: Tensor, z_other: Tensor) -> Tensor:
 
 
 def metric_loss(z: Tensor, z_other: Tensor, next_z: Tensor, reward: Tensor, partner: Tensor, args: Args) -> Tensor:
-    """Regress latent distances onto the one-step target. Row i is paired with row partner[i]."""
+    """Regress d(z, z̃) onto its target. Row i is paired with row partner[i], `next_z` is ẑ′, and `z_other` is z."""
     reward = reward.reshape(len(z))  # (B,), even from a buffer that keeps (B, 1)
     with torch.no_grad():
         target = args.c_r * (reward - reward[partner]).abs() + args.c_t * distance(next_z, next_z[partner])

@@ -18,7 +18,7 @@ PIXELS = {"obs": "pixels", "image_size": 16}
 @pytest.mark.parametrize(
     ("task", "flags", "warning"),
     [
-        ("user_tasks:NormalisedState-v0", {}, "keeps statistics in NormalizeObservation"),
+        ("user_tasks:NormalisedState-v0", {}, "keeps statistics in NormalizeObservation."),
         ("user_tasks:NormalisedReward-v0", {}, "keeps statistics in NormalizeReward"),
         ("user_tasks:Centred-v0", {}, "differs under the same seed"),
         ("user_tasks:Unseeded-v0", {}, "differs under the same seed"),

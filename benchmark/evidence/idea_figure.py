@@ -23,7 +23,7 @@ def _main(background_dir: str, /, out: Path = Path("idea.png")) -> None:
         one, other = (envs.reset(seed=seed)[0] for seed in (3, 8))
     frames = [noise(clean, np.random.default_rng(seed))[0, 0] for clean, seed in [(one, 0), (one, 1), (other, 0)]]
     titles = ["an observation", "same state, other noise", "other state, same noise"]
-    figure = Figure((9, 2.6), layout="constrained")
+    figure = Figure((9, 2.4), layout="constrained")
     *pictures, latent = figure.subplots(1, 4, width_ratios=[1, 1, 1, 1.25])
     for axes, frame, title, colour in zip(pictures, frames, titles, _COLOURS, strict=True):
         axes.imshow(frame.transpose(1, 2, 0))
@@ -36,7 +36,7 @@ def _main(background_dir: str, /, out: Path = Path("idea.png")) -> None:
     latent.text(0.21, 0.48, "Pos", color=_COLOURS[1])
     latent.text(0.47, 0.24, "Neg", color=_COLOURS[2])
     latent.text(0.5, 0.86, "DF = (Neg − Pos) / (Neg + Pos)", ha="center")
-    latent.set_title("where an encoder should put them", fontsize=11)
+    latent.set_title("the latents that we want", fontsize=11)
     latent.set(xlim=(0, 1), ylim=(0, 1), xticks=[], yticks=[], box_aspect=0.8)
     figure.savefig(out, dpi=100)
     print(f"Wrote {out}")

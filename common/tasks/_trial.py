@@ -1,7 +1,6 @@
 """Play a Gymnasium task briefly, and warn of what would make its results mislead."""
 
 import contextlib
-import re
 
 import gymnasium as gym
 import numpy as np
@@ -36,6 +35,10 @@ def _is_stack(frames: np.ndarray) -> bool:
     return shifted and not (frames == frames[0]).all()
 
 
+def _wrappers(env: gym.Env) -> list[str]:
+    return [type(env).__name__, *_wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
 def try_task(args: EnvArgs) -> None:
     if args.is_dmc or (args.env_id, args.obs) in _tried:
         return
@@ -47,14 +50,15 @@ def try_task(args: EnvArgs) -> None:
             _agree(frames, frames_again, 8 if pixels else 1e-6) and _agree(rewards, rewards_again, 1e-6)
             for frames_again, rewards_again in (_episode(task), _episode(twin))
         )
-        normalisers = " and ".join(re.findall(r"Normali[sz]e\w*", str(task)))
+        wrappers = _wrappers(task)
+        normalisers = " and ".join(name for name in wrappers if name in ("NormalizeObservation", "NormalizeReward"))
         if normalisers or not repeats:
             cause = f"keeps statistics in {normalisers}" if normalisers else "differs under the same seed and actions"
             warn(
                 f"--env-id {args.env_id} {cause}. Each copy then has a state that no checkpoint holds, so returns, "
                 "resume and --load mislead. Scale by constants, and draw from self.np_random."
             )
-        if pixels and (_is_stack(frames) or "FrameStack" in str(task)):
+        if pixels and (_is_stack(frames) or "FrameStackObservation" in wrappers):
             warn(
                 f"--env-id {args.env_id} stacks gray frames, which are taken for red, green and blue. "
                 "Give one frame, and let --frame-stack stack it."
