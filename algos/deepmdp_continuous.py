@@ -9,7 +9,6 @@ stops the gradient.
     z = φ(x)
     J = (R(z, a) − r)² − mean log P(sg φ(x′) | z, a)
 
-
 Gelada et al. (ICML 2019), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/deepmdp_continuous.py --noise-std 4
@@ -464,10 +463,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

@@ -10,7 +10,6 @@ stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squa
     U(a, b) = ‖a‖² + ‖b‖² + β θ(a, b),   and a tilde marks another row of the batch
     J = 0.5 · Huber(U(φ(x), φ̄(x̃)) − sg[c_R |r − r̃| + c_T U(φ̄(x′), φ̄(x̃′))])
 
-
 Castro et al. (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/mico_continuous.py --noise-std 4
@@ -463,10 +462,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

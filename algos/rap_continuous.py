@@ -11,7 +11,6 @@ stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squa
     W = mean √((μ − μ̃)² + (σ − σ̃)²),   D = c_R · (reward range) / (1 − c_T)
     J = 0.5 · Huber((U(z, z̃) − c_T sg min(W, D))² − c_R sg[(r − r̃)² − v − ṽ]) + 0.25 · NLL + 1e-4 · (ZP + RP)
 
-
 Chen and Pan (NeurIPS 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/rap_continuous.py --noise-std 4
@@ -547,10 +546,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

@@ -10,7 +10,6 @@ stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squa
     d(z, z̃) = mean Huber(z − z̃),   z = φ(x),   ẑ′ ~ P(z, a) = N(μ, σ²),   and a tilde marks another row of the batch
     J = 0.5 · (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(d(μ, μ̃) + d(σ, σ̃), D)])² + ZP + RP
 
-
 Kemertas and Aumentado-Armstrong (NeurIPS 2021), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/rdbc_continuous.py --noise-std 4
@@ -549,10 +548,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

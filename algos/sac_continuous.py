@@ -10,7 +10,6 @@ stops the gradient.
     J_Q = Σ (Q(z, a) − sg[r + γ (min Q̄(φ̄(x′), a′) − α log π(a′))])²,   a′ ~ π(φ(x′))
     J_π = α log π(a) − min Q(sg z, a),   a ~ π(sg z)
 
-
 Haarnoja et al. (ICML 2018), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/sac_continuous.py --noise-std 4
@@ -386,10 +385,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

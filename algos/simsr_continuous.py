@@ -10,7 +10,6 @@ stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squa
     d(z, z̃) = 1 − cos(z, z̃),   z = φ(x),   ẑ′ ~ P(z, a),   and a tilde marks another row of the batch
     J = 0.5 · Huber(d(z, z̃) − sg[c_R |r − r̃| + c_T d(ẑ′, ẑ̃′)]) − mean log P(sg φ(x′) | z, a)
 
-
 Zang, Li and Wang (AAAI 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/simsr_continuous.py --noise-std 4
@@ -531,10 +530,8 @@ def updates_due(step: int, args: Args) -> int:
     return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
 
 
-def train(
-    args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run", update: Any = None
-) -> None:
-    update = update or (GraphedUpdate(agent) if args.cuda_graph else agent.update)
+def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: "Run") -> None:
+    update = GraphedUpdate(agent) if args.cuda_graph else agent.update
     saved_step = run.step
     done = np.ones(args.num_envs, bool)
     returns = np.zeros(args.num_envs)

@@ -57,12 +57,12 @@ def load_tensors(path: Path) -> dict[str, Any]:
         raise RunError(f"{path} is missing or damaged. Restore it, or start again with a new --run-dir.") from error
 
 
-def recorded_banks(*folders: str | None) -> list[str]:
-    """The hashes of the backgrounds in the first of these that holds a run."""
+def recorded(key: str, *folders: str | None) -> Any:
+    """An entry of config.json, from the first of these folders that holds a run."""
     for folder in filter(None, folders):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # the script reports a damaged one
-            return [bank["sha256"] for bank in json.loads(Path(folder, "config.json").read_bytes())["backgrounds"]]
-    return []
+            return json.loads(Path(folder, "config.json").read_bytes())[key]
+    return {}
 
 
 def lock_folder(folder: Path, cleanup: contextlib.ExitStack) -> filelock.SoftFileLease:

@@ -16,7 +16,7 @@ from numpy.random import Generator
 from ._errors import RunError, require, warn
 from ._seeds import stream_seed
 from .backgrounds import load_bank
-from .files import recorded_banks
+from .files import recorded
 from .flags import EnvArgs
 
 _LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the bank if there is one. Convert yours."
@@ -208,18 +208,26 @@ def _make_background(args: EnvArgs, seed: int, stream: str, by_ffmpeg: bool) -> 
     return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
 
 
+def _noise_seed(flags: dict[str, Any]) -> int:
+    return flags["seed"] if flags.get("noise_seed") is None else flags["noise_seed"]
+
+
 def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
     """The noise that the flags describe. Each `stream` draws its own bank, but all share the projection matrix."""
-    seed = args.seed if args.noise_seed is None else args.noise_seed
+    seed = _noise_seed(vars(args))
+    loaded = getattr(args, "load", None)
+    source = recorded("args", loaded)
+    if source.get("noise") == args.noise and "noise_seed" not in args.unused() and _noise_seed(source) != seed:
+        warn(f"this {args.noise} is drawn anew, and is not the loaded run's. Give --noise-seed {_noise_seed(source)}.")
     if args.has_bank:
         background = _make_background(args, seed, stream, by_ffmpeg=False)
-        recorded = recorded_banks(getattr(args, "run_dir", None), getattr(args, "load", None))
-        if recorded and background.sha256() not in recorded:  # a run whose pictures FFmpeg read keeps that very bank
+        hashes = [bank["sha256"] for bank in recorded("backgrounds", getattr(args, "run_dir", None), loaded)]
+        if hashes and background.sha256() not in hashes:  # a run whose pictures FFmpeg read keeps that very bank
             with contextlib.suppress(RunError):
-                if (older := _make_background(args, seed, stream, by_ffmpeg=True)).sha256() in recorded:
+                if (older := _make_background(args, seed, stream, by_ffmpeg=True)).sha256() in hashes:
                     warn("as when this run began, FFmpeg reads all of its backgrounds, skipped ones included")
                     return older
-            if stream == "train" and getattr(args, "load", None):
+            if stream == "train" and loaded:
                 warn("these backgrounds differ from the loaded run's, so its ID evaluation is not in distribution")
         return background
     if args.noise == "none":

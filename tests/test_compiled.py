@@ -201,7 +201,7 @@ def test_adamw_and_batch_norm_are_traced_as_they_run(uncompiled, tmp_path, monke
 def test_a_library_is_known_wherever_it_is_installed(tmp_path):
     (tmp_path / "lib-1.0.dist-info").mkdir()
     (tmp_path / "lib-1.0.dist-info/RECORD").write_text("lib/__init__.py,,\n")
-    found = [insight._is_library(name, f"{tmp_path}/{name}/__init__.py") for name in ("torch", "lib", "mine")]
+    found = [insight._is_library(name, f"{tmp_path}/{name}/__init__.py") for name in ("torch", "lib", "sched")]
     assert found == [True, True, False]
 
 

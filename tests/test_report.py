@@ -281,12 +281,15 @@ def test_loaded_runs_are_pooled_by_their_training(tmp_path):
     assert list(cells.seeds) == [1, 2] and set(cells.setting) == {"gaussian σ=8 m=32"}
 
 
-def test_another_seed_keeps_a_loaded_matrix_and_a_run_that_lost_it_is_not_pooled(tmp_path):
+def test_another_seed_keeps_a_loaded_matrix_and_a_run_that_lost_it_is_not_pooled(tmp_path, capsys):
     source = train("sac", tmp_path / "source", "--total-timesteps 0 --noise projection")
     for seed in (2, 3):
         args = parse("sac", f"--seed {seed} --load", source, "--run-dir", tmp_path / f"loaded/{seed}")
         assert make_noise(args).matrix_seed == make_noise(parse("sac", "--noise projection")).matrix_seed
         config = json.loads((script("sac").main(args) / "config.json").read_text())
+    assert "drawn anew" not in capsys.readouterr().err
+    make_noise(script("sac").Args(noise="projection", seed=2, load=str(source)))
+    assert "Give --noise-seed 1" in capsys.readouterr().err
     del config["args"]["noise_seed"]  # as an earlier release wrote it
     edit_config(tmp_path / "loaded/3", **config)
     assert ["another matrix" in agent for agent in results.read_runs(tmp_path / "loaded").agent] == [False, True]

@@ -175,9 +175,10 @@ def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_man
     def as_if_graphed(args, envs, evaluator, agent, replay, run):
         step = envs.step
         envs.step = lambda action: events.append("s") or step(action)
-        real(replace(args, cuda_graph=True), envs, evaluator, agent, replay, run, lambda _: events.append("u") or {})
+        real(replace(args, cuda_graph=True), envs, evaluator, agent, replay, run)
 
     monkeypatch.setattr(sac, "train", as_if_graphed)
+    monkeypatch.setattr(sac, "GraphedUpdate", lambda agent: lambda batch: events.append("u") or {})
     train("sac", tmp_path, f"--total-timesteps 80 --learning-starts {starts} --replay-ratio 0.5")
     assert "".join(events) == ("s" * 19 + "u" * 40 + "s" + "us" * 20 if starts else "su" + "us" * 39)
 

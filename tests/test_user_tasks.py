@@ -25,15 +25,17 @@ PIXELS = {"obs": "pixels", "image_size": 16}
         ("user_tasks:BlueOnWhite-v0", PIXELS, "6.2% of user_tasks:BlueOnWhite-v0's frame. If they are not its backg"),
         ("user_tasks:BlueOnBlue-v0", PIXELS, "100.0% of user_tasks:BlueOnBlue-v0's frame, so little"),
         ("user_tasks:GrayStack-v0", PIXELS | {"noise": "none"}, "stacks gray frames"),
-        ("user_tasks:History-v0", PIXELS | {"noise": "none"}, "stacks gray frames"),
+        ("user_tasks:History-v0", PIXELS | {"noise": "none", "action_repeat": 2}, "stacks gray frames"),
         ("user_tasks:Plain-v0", PIXELS, ""),
         ("user_tasks:GlobalDraws-v0", {}, ""),
+        ("user_tasks:OldStyle-v0", {}, ""),
         ("MountainCarContinuous-v0", {}, ""),
     ],
 )
 def test_what_would_mislead_is_named_and_an_ordinary_task_is_quiet(task, flags, warning, capsys):
     args = EnvArgs(task, num_envs=2, **flags)
-    make_envs(args, make_noise(args)).close()
+    with closing(make_envs(args, make_noise(args))) as envs:
+        envs.reset(seed=0)
     said = capsys.readouterr().err
     assert warning in said and said.count("\n") == bool(warning)
 

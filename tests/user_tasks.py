@@ -42,6 +42,16 @@ class Drawn(Slider):
         return picture
 
 
+class OldStyle(Slider):
+    def __init__(self):
+        super().__init__()
+        self.np_random = np.random.RandomState()
+
+    def reset(self, *, seed=None, options=None):
+        self.np_random.seed(seed)
+        return super().reset()
+
+
 class Centred(gym.ObservationWrapper):
     mean = 0
 
@@ -55,9 +65,9 @@ class History(gym.ObservationWrapper):
 
     frames = np.zeros((16, 16, 3), np.uint8)
 
-    def reset(self, **options):
+    def reset(self, *, seed=None, options=None):
         self.frames = np.zeros((16, 16, 3), np.uint8)
-        return super().reset(**options)
+        return super().reset(seed=seed)
 
     def observation(self, obs):
         self.frames = np.dstack([obs[..., 0], self.frames[..., :2]])
@@ -73,6 +83,7 @@ TASKS = {
     "Plain": Drawn,
     "NormalisedState": lambda: wrappers.ClipReward(wrappers.NormalizeObservation(Slider()), -9, 9),
     "NormalisedReward": lambda: wrappers.NormalizeReward(Slider()),
+    "OldStyle": OldStyle,
     "Centred": lambda: Centred(Slider()),
     "Unseeded": lambda: Slider(np.random.default_rng().random),
     "GlobalDraws": lambda: Slider(lambda offset=np.random.rand(): np.random.rand() - random.random() * offset),  # noqa: B008

@@ -1,5 +1,6 @@
 """What lies inside a Python object. Whatever is not known here to be transparent is taken to hide a changing value."""
 
+import dis
 import enum
 import functools
 import os
@@ -57,9 +58,10 @@ class _Attributes(Mapping):
         return len(self._names)
 
 
+@functools.cache
 def _names(code: types.CodeType) -> set[str]:
     nested = (_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
-    return set(code.co_names).union(*nested)
+    return {each.argval for each in dis.get_instructions(code) if each.opname.endswith("_GLOBAL")}.union(*nested)
 
 
 class _Globals(_Attributes):
@@ -84,9 +86,9 @@ def _installed(folder: Path) -> set[str]:
 
 @functools.cache
 def _is_library(package: str, file: str | None) -> bool:
-    if package in {"torch", "numpy", "common", *_TOOLS, *sys.stdlib_module_names}:
+    if package in {"torch", "numpy", "common", *_TOOLS} or file is None or not os.path.isabs(file):
         return True
-    if file is None or not os.path.isabs(file) or re.search(r"\b(site|dist)-packages\b", file):
+    if file.startswith(os.path.dirname(os.__file__) + os.sep) or re.search(r"\b(site|dist)-packages\b", file):
         return True
     return any(package in _installed(folder) for folder in Path(file).parents)
 

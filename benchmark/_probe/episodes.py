@@ -1,6 +1,5 @@
 """Plays a policy, and records what it saw beside the truth."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -14,7 +13,7 @@ import torch
 from common import EnvArgs, Noise, make_envs, stream_seed
 from common.tasks import make_task
 
-_MOST_FRAMES = 2000  # of a pixel task, whose steps are thinned to about this many
+_MOST_FRAMES = 3000  # of a pixel task, whose steps are thinned to at most this many
 
 
 class Record(NamedTuple):
@@ -45,10 +44,8 @@ def play(args: EnvArgs, noises: list[Noise], policy: Callable, episodes: int) ->
     with ExitStack() as stack:
         envs = stack.enter_context(closing(make_envs(args, noises)))
         twins, stride = None, 1
-        if args.obs == "pixels":
-            stride = math.ceil(episodes * envs.metadata.get("episode_steps", 1) / _MOST_FRAMES)
-            if args.is_dmc:
-                twins = stack.enter_context(closing(make_envs(replace(args, obs="state"), [Noise()] * len(noises))))
+        if args.obs == "pixels" and args.is_dmc:
+            twins = stack.enter_context(closing(make_envs(replace(args, obs="state"), [Noise()] * len(noises))))
         for first in range(0, episodes, len(noises)):
             seed = stream_seed(args.seed, "probe", first)
             obs, info = envs.reset(seed=seed)
@@ -66,6 +63,10 @@ def play(args: EnvArgs, noises: list[Noise], policy: Callable, episodes: int) ->
                 if steps % stride == 0:
                     for name, values in row.items():
                         columns[name].append(values[playing])
+                if args.obs == "pixels" and sum(map(len, columns["obs"])) > _MOST_FRAMES:
+                    stride *= 2
+                    for parts in columns.values():
+                        del parts[1::2]
                 steps += 1
                 total += reward[playing].sum()
                 done = terminated | truncated

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import torch
 from _report.folders import read_config
-from _shared import METHODS, ROOT, script
+from _shared import ROOT
 
 from common import Background, Noise, RunError, load_tensors, parsing, require, stream_seed
+from common._errors import warn
 from common.evaluation import ood_noise
 
 
@@ -27,15 +28,13 @@ class Subject(NamedTuple):
 
 def _import_script(config: dict[str, Any], given: Path | None) -> Any:
     method = config["method"]
-    if method in METHODS and given is None:
-        return script(method)
     name = f"{method}_continuous.py"
     places = [given] if given else [ROOT / "algos" / name, Path(name), Path(f"{method}.py")]
-    path = next((place for place in places if place.is_file()), None)
-    if path is None:
-        raise RunError(f"The script of {method} is not at {places[0]}. Give its path with --script.")
-    if hashlib.sha256(path.read_bytes()).hexdigest() != config.get("script_sha256"):
-        print(f"warning: {path} has changed since this run, so its encoder may not be the one trained", file=sys.stderr)
+    found = {hashlib.sha256(place.read_bytes()).hexdigest(): place for place in reversed(places) if place.is_file()}
+    require(found, f"The script of {method} is not at {places[0]}. Give its path with --script.")
+    path = found.get(config.get("script_sha256", "")) or next(place for place in places if place.is_file())
+    if config.get("script_sha256") not in found:
+        warn(f"another version of {path} made this run. If its networks differed, give that one with --script.")
     sys.path.append(str(path.resolve().parent))  # for what it imports
     spec: Any = importlib.util.spec_from_file_location(f"probed_{path.stem}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -77,11 +77,14 @@ def print_split(method: str, flags: list[str], compiled: bool, steps: int) -> No
     timed = stopwatch.timed
 
     def timed_train(args: Any, envs: Any, evaluator: Any, agent: Any, replay: Any, run: Any) -> None:
-        update = fast_update(module, agent, compiled) if compiled or args.cuda_graph else agent.update
+        graph = module.GraphedUpdate
+        if not args.cuda_graph:
+            agent.update = timed("update", fast_update(module, agent, compiled) if compiled else agent.update)
         envs.step = timed("simulation", envs.step)
         agent.act = timed("acting", agent.act)
         run.evaluate = timed("evaluation", run.evaluate)
-        train(args, envs, evaluator, agent, replay, run, timed("update", update))
+        with patch.object(module, "GraphedUpdate", lambda agent: timed("update", graph(agent))):
+            train(args, envs, evaluator, agent, replay, run)
 
     with tempfile.TemporaryDirectory() as folder, patch.object(module, "train", timed_train):
         args = module.parse_args([*flags, *_length(steps, folder)])

@@ -19,10 +19,11 @@ from .._errors import require
 from .._seeds import stream_seed
 from ..flags import EnvArgs
 from ._dmc import DIVERGED, unknown_task
-from ._opengl import find_renderer, renderer_name
+from ._opengl import find_renderer, renderer_name, require_unforked
 
 _UNBOUNDED = 1e8  # a bound this large stands for none
 _PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first or last. Convert yours."
+_use_opengl: set[str] = set()  # the tasks that have drawn through MuJoCo here
 
 
 class GymnasiumTask(gym.Wrapper):
@@ -31,17 +32,10 @@ class GymnasiumTask(gym.Wrapper):
         if draws and "MUJOCO_GL" not in os.environ and (backend := find_renderer(None)):
             os.environ["MUJOCO_GL"] = backend  # a MuJoCo task reads it at its first frame
         self._renderer: Any = None
-        built = stream_seed(args.seed, "construction", index)  # for what a task draws before its first reset
-        self._seed_globals(built)
-        np_random = seeding.np_random
-        seeded = patch.object(seeding, "np_random", lambda seed=None: np_random(built if seed is None else seed))
         try:
-            with self._own_globals(), seeded:
-                env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
+            env = self._make(args, render, stream_seed(args.seed, "construction", index))
         except (gym.error.Error, ImportError, TypeError, ValueError) as error:
             raise unknown_task(args.env_id, str(error)) from error
-        self._seed_globals(None)  # episodes differ, unless reset is given a seed
-        env.unwrapped.np_random = np.random.default_rng()
         flag = f"--env-id {args.env_id}"
         require(env.spec and env.spec.max_episode_steps, f"{flag} has no time limit. Register max_episode_steps.")
         actions: Any = env.action_space
@@ -64,9 +58,27 @@ class GymnasiumTask(gym.Wrapper):
             self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
         else:
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
-        self._renderer = getattr(env.unwrapped, "mujoco_renderer", None)
         if self._viewer():
             self.metadata = self.metadata | {"renderer": f"{os.environ.get('MUJOCO_GL')}: {renderer_name()}"}
+
+    def _make(self, args: EnvArgs, render: bool, seed: int) -> gym.Env:
+        """What a task draws while it is built follows `seed`. Its episodes do not, unless reset is given one."""
+        if args.env_id in _use_opengl:
+            require_unforked()
+        self._seed_globals(seed)
+        np_random = seeding.np_random
+        seeded = np_random(seed)  # a generator, and its seed
+        no_entropy = patch.object(seeding, "np_random", lambda seed=None: seeded if seed is None else np_random(seed))
+        with self._own_globals(), no_entropy:
+            env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
+            self._renderer = getattr(env.unwrapped, "mujoco_renderer", None)
+            if self._renderer and args.obs == "pixels":
+                env.reset()  # its first frame opens a context, and places the camera
+                _use_opengl.add(args.env_id)
+                require_unforked()
+        self._seed_globals(None)
+        seeded[0].bit_generator.state = np.random.default_rng().bit_generator.state
+        return env
 
     def _viewer(self) -> Any:
         return getattr(self._renderer, "viewer", None)

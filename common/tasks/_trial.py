@@ -1,6 +1,7 @@
 """Play a Gymnasium task briefly, and warn of what would make its results mislead."""
 
 import contextlib
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -44,6 +45,7 @@ def try_task(args: EnvArgs) -> None:
         return
     _tried.add((args.env_id, args.obs))
     pixels = args.obs == "pixels"
+    args = replace(args, action_repeat=1)
     with contextlib.suppress(Exception), GymnasiumTask(args) as task, GymnasiumTask(args) as twin:  # errors come later
         frames, rewards = _episode(task)
         repeats = all(
