@@ -21,9 +21,12 @@ def blocks(page, language):
 
 
 def scaled_down(line):
+    line = line.partition("  #")[0]
     if "_continuous" in line and line.startswith("python"):
         small = f"{SMALL} {SMALL_PIXELS * ('pixels' in line)} {'--background-frames 20' * ('video' in line)}"
         return line if "--load" in line else f"{line} {small} {'--filter-steps 2000' * ('--obs-filter' in line)}"
+    if "probe.py runs/findings" in line or "health_figure.py" in line:
+        return f"{line.partition(' runs/')[0]} --help"  # these need the study's checkpoints and events
     if line.startswith("benchmark/sweep.sh quick"):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh"):
@@ -56,7 +59,7 @@ def shell(tmp_path):
 def test_commands(page, shell, tmp_path, backgrounds):
     shutil.copytree(backgrounds, tmp_path / "backgrounds")
     for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
-        if shlex.split(line)[0] not in ("make", "source"):  # those are what runs this test
+        if shlex.split(line)[0] not in ("make", "source", "benchmark/real_backgrounds.sh"):  # these install or download
             shell(scaled_down(line))
 
 

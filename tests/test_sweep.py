@@ -61,6 +61,9 @@ def test_status_counts_a_studys_runs(study, count, tmp_path):
         slow("filter-full", 1),
         slow("correlation", 27),
         slow("ranking", 7),
+        slow("findings", 54),
+        slow("findings-long", 12),
+        slow("pixels-small", 18),
     ],
 )
 def test_a_dry_run_prints_each_run_once(study, count, tmp_path):

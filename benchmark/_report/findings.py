@@ -28,9 +28,13 @@ _LOOKS: dict[str, dict[str, Any]] = {
 }
 
 
-def _basis(row: Any) -> str:
-    tasks = row.env_ids if row.tasks <= 2 else f"{row.tasks:.0f} tasks"
-    return ", ".join(filter(None, [tasks, row.setting, row.protocol]))
+def _bases(tested: pd.DataFrame) -> tuple[str, list[str]]:
+    """The tasks, noise and length behind the verdicts: what all share, and the rest for each."""
+    tasks = tested.env_ids.where(tested.tasks <= 2, tested.tasks.map("{:.0f} tasks".format))
+    parts = pd.concat([tasks, tested.setting, tested.protocol], axis=1)
+    same = parts.nunique() == 1
+    own = [", ".join(filter(None, row)) for row in parts.loc[:, ~same].to_numpy()]
+    return ", ".join(filter(None, parts.loc[:, same].iloc[0])), own
 
 
 def _difference(row: Any) -> str:
@@ -50,7 +54,7 @@ def _draw(axes: Axes, rows: pd.DataFrame, xlabel: str) -> None:
 
 def figure(tested: pd.DataFrame) -> Figure:
     """Every difference and its interval, against zero or its margin, under the name of its claim."""
-    bases = [_basis(row) for row in tested.itertuples()]
+    shared, bases = _bases(tested)
     names: list[str] = []
     line_of: dict[tuple, int] = {}  # a contrast's return and DF share a line
     headings, places = [], []
@@ -59,7 +63,7 @@ def figure(tested: pd.DataFrame) -> Figure:
             line_of[(row.claim,)] = len(names)
             headings.append(len(names))
             names.append(row.claim)
-        name = f"{row.a}  {row.relation}  {row.b}" + f"; {basis}" * (len(set(bases)) > 1)
+        name = f"{row.a}  {row.relation}  {row.b}" + f"; {basis}" * bool(basis)
         name += "" if row.measure in ("return", "df") else f"; {TITLES[row.measure]}"
         places.append(line_of.setdefault((row.claim, name), len(names)))
         if places[-1] == len(names):
@@ -79,7 +83,7 @@ def figure(tested: pd.DataFrame) -> Figure:
         axes.tick_params(axis="y", length=0)
     handles = [Line2D([], [], **look) for look in _LOOKS.values()] + [Line2D([], [], color="0.88", linewidth=6)]
     picture.legend(handles, [*_LOOKS, "margin of ≈"], loc="outside lower center", ncols=4, frameon=False)
-    picture.suptitle(bases[0] if len(set(bases)) == 1 else "", fontsize=7)
+    picture.suptitle(shared, fontsize=7)
     return picture
 
 
@@ -97,14 +101,13 @@ def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, st
     report.parts.append("## Findings")
     tested = table[table.verdict != "untested"]
     if not tested.empty:
-        header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds", "runs"]
+        shared, bases = _bases(tested)
+        header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds", *["runs"] * any(bases)]
         rows = []
-        for row in tested.itertuples():
-            contrast = f"{row.a} {row.relation} {row.b}"
-            rows.append(
-                [row.claim, contrast, TITLES[row.measure], _difference(row), row.verdict, row.seeds, _basis(row)]
-            )
-        notes = [_RULE]
+        for row, basis in zip(tested.itertuples(), bases, strict=True):
+            judged = [TITLES[row.measure], _difference(row), row.verdict, row.seeds]
+            rows.append([row.claim, f"{row.a} {row.relation} {row.b}", *judged, *[basis] * any(bases)])
+        notes = [*[f"All on {shared}."] * bool(shared), _RULE]
         if (tested.steps < FULL_LENGTH).any():
             notes.append("On runs shorter than the paper's 2,050,000 steps, a verdict is not about final return.")
         report.results_table("findings", Table(header, rows, labels=3, notes=notes))
@@ -112,7 +115,9 @@ def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, st
     for row in table[~table.claim.isin([claim.text for claim in CLAIMS])].itertuples():
         outcome = f"untested. It needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
         if row.verdict != "untested":
-            outcome = f"{row.verdict} for {TITLES[row.measure]}, {_difference(row)}, on {_basis(row)}"
+            outcome = (
+                f"{row.verdict} for {TITLES[row.measure]}, {_difference(row)}, on {_bases(table.loc[[row.Index]])[0]}"
+            )
         print(f"{row.claim}: {outcome}")
     if untested := list(table.claim[table.verdict == "untested"]):
         report.parts.append(f"Untested, since no task has {FEWEST_SEEDS} seeds in both arms. These would test them:")

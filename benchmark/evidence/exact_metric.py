@@ -13,7 +13,7 @@ import tyro
 from matplotlib.figure import Figure
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
-from _shared import METHODS, ROOT, colour, script
+from _shared import METHODS, colour, script
 
 _SUCCESSOR = np.array([0, 0, 1, 2, 3, 4])
 _REWARD = np.array([0, 0.3, 0.4, 0.7, 0.8, 1])
@@ -61,7 +61,7 @@ def _learned(method: str, with_zp: bool = False, updates: int = 3000) -> np.ndar
         return module.distance(z, other, *([args.beta] if hasattr(args, "beta") else [])).mean(0).numpy()
 
 
-def _main(out: Path = ROOT / "docs/img/exact_metric.png", updates: int = 3000) -> None:
+def _main(out: Path = Path("exact_metric.png"), updates: int = 3000) -> None:
     torch.set_num_threads(1)
     figure = Figure((12.5, 5.4), layout="constrained")
     for method, column in zip(METHODS[2:], figure.subplots(2, 5).T, strict=True):
@@ -80,6 +80,7 @@ def _main(out: Path = ROOT / "docs/img/exact_metric.png", updates: int = 3000) -
             reference = "bisimulation metric" if method in ("dbc", "rap") else "exact fixed point"
             axes.set(title=title, xlabel=reference, ylabel="learned distance")
     figure.savefig(out, dpi=80)
+    print(f"Wrote {out}")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import tyro
 from matplotlib.figure import Figure
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
-from _report import figures
+from _report import figures, findings, verdicts
 from _report.results import read_paper, read_runs, summarise
 from _shared import ROOT, colour, marker
 
@@ -59,8 +59,15 @@ def _correlation() -> Figure:
     return _panels(pd.concat([read_runs(_RESULTS / "correlation").assign(setting="C = 0.9"), independent]), "setting")
 
 
+def _findings() -> Figure:
+    table = verdicts.judge(read_runs(_RESULTS / "findings"), [])
+    table.to_csv(_RESULTS / "findings/findings.csv", index=False)
+    return findings.figure(table[table.verdict != "untested"])
+
+
 def _main(out: Path = ROOT / "docs/img") -> None:
-    for name, draw in {"ranking": _ranking, "filter": _filter, "correlation": _correlation}.items():
+    pictures = {"ranking": _ranking, "filter": _filter, "correlation": _correlation, "findings": _findings}
+    for name, draw in pictures.items():
         if not (_RESULTS / name).is_dir():
             print(f"benchmark/results has no runs of the {name} study")
             continue
