@@ -42,7 +42,8 @@ def _kept(axes: Axes, found: dict[str, Any]) -> None:
     if after.empty:
         return _absent(axes, "The task gives no state, and has no noise.")
     colours = [_NOISE if name.startswith("NOISE") else _STATE for name in after.index]
-    axes.barh(range(len(after)), after.clip(lower=0), color=colours)
+    drawn = axes.barh(range(len(after)), after.clip(lower=0), color=colours)
+    axes.bar_label(drawn, [f"{max(x, 0):.2f}" * (x < 0.1) for x in after], padding=5)  # too short to see
     axes.plot(bars(found["untrained"]).reindex(after.index).clip(lower=0), range(len(after)), "|", color=_BEFORE, mew=1)
     axes.set_yticks(range(len(after)), after.index, fontsize=min(7, 250 / len(after)))
     axes.set(xlim=(0, 1.02), ylim=(len(after) - 0.4, -0.6), xlabel="held-out R², or share")
@@ -114,7 +115,8 @@ def side_by_side(table: pd.DataFrame) -> Figure:
     figure = Figure((1.25 * PAGE, 0.8 + 0.17 * len(table)), layout="constrained")
     grid = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
     for axes, name in zip(grid, shown, strict=True):
-        axes.barh(range(len(table)), table[name].astype(float), color=_NOISE if "noise" in name else _STATE)
+        drawn = axes.barh(range(len(table)), table[name], color=_NOISE if "noise" in name else _STATE)
+        axes.bar_label(drawn, [f"{max(x, 0):.2f}" * (x < 0.1) for x in table[name]], padding=2)
         axes.set(title=MEASURES[name], xlim=None if name in ("return", "effective_rank") else (0, 1))
     grid[0].set_yticks(range(len(table)), table.encoder)
     grid[0].set_ylim(len(table) - 0.4, -0.6)
