@@ -35,6 +35,7 @@ def test_it_passes_check_env_and_is_the_scripts_task(flags, shape):
         assert env.render().shape[2] == 3 and env.render().std() > 0
 
 
+@pytest.mark.slow
 @pytest.mark.renders
 def test_check_env_passes_in_a_new_process():
     code = f"import gymnasium as g, gymnasium.utils.env_checker as c; c.check_env(g.make('{ID}').unwrapped)"

@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 
 import filelock
 import psutil
@@ -121,10 +122,15 @@ def test_a_flag_that_an_older_config_lacks_takes_its_default(tmp_path):
         train("sac", tmp_path)
 
 
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return train("sac", tmp_path_factory.mktemp("saved"), "--keep-replay --total-timesteps 40")
+
+
 @pytest.mark.parametrize("damage", ["cut", "flipped", "deleted"])
 @pytest.mark.parametrize("name", ["checkpoint.pt", "replay-0.pt", "config.json"])
-def test_a_damaged_file_is_named(name, damage, tmp_path):
-    data = bytearray((train("sac", tmp_path, "--keep-replay --total-timesteps 40") / name).read_bytes())
+def test_a_damaged_file_is_named(name, damage, saved, tmp_path):
+    data = bytearray((shutil.copytree(saved, tmp_path, dirs_exist_ok=True) / name).read_bytes())
     data[len(data) // 2] ^= 0xFF
     (tmp_path / name).write_bytes(data if damage == "flipped" else data[:100])
     if damage == "deleted":

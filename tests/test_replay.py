@@ -52,7 +52,8 @@ PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --eval-episodes 1 --e
     ["--env-id toy_envs:Ending-v0 --action-repeat 1", "--env-id toy_envs:Ending-v0", "--action-repeat 300",
      pytest.param(PIXELS, marks=pytest.mark.renders)],
 )  # fmt: skip
-def test_replay_holds_exactly_the_last_transitions_through_wrap_around_and_resume(flags, capacity, spy, tmp_path):
+def test_replay_holds_the_last_transitions_through_wrap_around_and_resume(flags, capacity, spy, tmp_path, monkeypatch):
+    monkeypatch.setattr(sac.Agent, "update", lambda agent, batch: {})  # what is stored does not depend on it
     flags += f" --buffer-size {capacity} --keep-replay --checkpoint-frequency 10"
     for total in (80, 90):
         train("sac", tmp_path, f"{flags} --total-timesteps {total}")

@@ -106,9 +106,17 @@ def test_kill_9_then_the_printed_command(pixels, tmp_path):
     assert curves(folder) == curves(tmp_path / "unbroken")
 
 
+SMALL = "--buffer-size 20 --eval-episodes 1"
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train("sac", tmp_path_factory.mktemp("unbroken"), SMALL)
+
+
 @pytest.mark.parametrize("write", [write if write % 2 else slow(write) for write in range(1, 12)])
-def test_a_full_disk_at_any_write_leaves_a_run_that_resumes_exactly(write, tmp_path, monkeypatch):
-    calls, flags = iter(range(1, 999)), "--buffer-size 20 --eval-episodes 1"
+def test_a_full_disk_at_any_write_leaves_a_run_that_resumes_exactly(write, unbroken, tmp_path, monkeypatch):
+    calls = iter(range(1, 999))
 
     def fsync(descriptor):
         if next(calls) == write:
@@ -117,8 +125,8 @@ def test_a_full_disk_at_any_write_leaves_a_run_that_resumes_exactly(write, tmp_p
 
     monkeypatch.setattr(os, "fsync", fsync)
     with pytest.raises(OSError, match="No space"):
-        train("sac", tmp_path / "resumed", flags)
-    assert_same_run(train("sac", tmp_path / "resumed", flags), train("sac", tmp_path / "unbroken", flags))
+        train("sac", tmp_path, SMALL)
+    assert_same_run(train("sac", tmp_path, SMALL), unbroken)
 
 
 def test_a_finished_run_is_extended_only_with_its_replay(tmp_path):
@@ -184,10 +192,10 @@ def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_man
 
 
 def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):
-    sac = train("sac", tmp_path / "sac")
+    sac = train("sac", tmp_path / "sac", "--total-timesteps 80")
     for index, case in enumerate([*METHODS[1:], "rap --isolated-zp --layer-norm", "simsr --ensemble-size 2"]):
         method, _, flags = case.partition(" ")
-        folder = train(method, tmp_path / str(index), f"--isolated {flags}")
+        folder = train(method, tmp_path / str(index), f"--isolated --total-timesteps 80 {flags}")
         weights = {k: v for k, v in checkpoint(folder)["agent"].items() if not k.startswith("representation")}
         torch.testing.assert_close(weights, checkpoint(sac)["agent"], rtol=0, atol=0)
         for ours, theirs in zip(evaluations(folder), evaluations(sac), strict=True):

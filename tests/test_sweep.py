@@ -42,6 +42,7 @@ def clone(tmp_path):
     for name in ("algos", "common", "benchmark"):
         shutil.copytree(ROOT / name, root / name, ignore=shutil.ignore_patterns("results"))
     (root / "algos/mine_continuous.py").write_text(MINE)
+    (root / "benchmark/_sweep/check.py").write_text("import sys; sys.stdin.read()")  # the real one imports PyTorch
     return root
 
 
@@ -109,6 +110,7 @@ def test_bad_input_is_refused_before_anything_starts(words, message, tmp_path):
 
 
 def test_text_stays_text_failures_are_listed_and_finished_runs_are_skipped(clone, tmp_path):
+    shutil.copy(ROOT / "benchmark/_sweep/check.py", clone / "benchmark/_sweep")
     odd, out = "a b 'c' \"d\" $(touch x) `touch y` * é\nnext", tmp_path / "o u't $(touch z) \\ %s"
     (tmp_path / "my study.sh").write_bytes(b"algos=(mine)\r\nenvs=(Pendulum-v1)\r\nnoises=(none)\r\nseeds=(13 1 2)\r\n")
     words = ["my study.sh", "--out", out, "--jobs", "1", "--", "--note", odd, ""]
@@ -189,7 +191,8 @@ def test_runs_of_an_edited_script_are_named_and_redone_on_request(clone, tmp_pat
     assert sweep(*words, "--status", root=clone, cwd=tmp_path).stdout == "2 done, 0 running, 0 failed, 0 missing\n"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, slow(signal.SIGKILL)])
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_sweep_leaves_no_process_and_resumes(stop, tmp_path):
     words = ["quick", *GRID, "--seeds", "1", "--out", str(tmp_path / "out")]
     flags = ["--", *shlex.split(TINY), "--total-timesteps", "1200", "--eval-frequency", "600"]
