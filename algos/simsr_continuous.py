@@ -658,8 +658,7 @@ def check_args(args: Args) -> torch.device:
     require(not too_short, "--total-timesteps ends before --learning-starts. Raise the first or lower the second.")
     require(args.obs == "state" or args.obs_filter == "none", "--obs-filter is for state. Leave it out on pixels.")
     require(args.image_shift < args.image_size, "--image-shift would move the whole frame out. Give a smaller one.")
-    if args.obs == "state":
-        args.refuse(["image_shift"], "with --obs state")
+    require(args.obs == "pixels" or not args.image_shift, "--image-shift has no effect with --obs state. Leave it out.")
     if args.obs_filter == "none":
         args.refuse(["filter_steps"], "without --obs-filter")
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]
@@ -768,10 +767,11 @@ class Run:
         """Refuse a folder that holds another run. Returns its config, with the flags that may change brought in."""
         saved = read_config(self.folder)
         before = parsing.from_json(Args, saved, known=self.args)
+        free = {*FREE_FLAGS, "background_dir", "eval_background_dir"}  # a bank is known by its content
         differences = ", ".join(
             f"--{name.replace('_', '-')} was {getattr(before, name)}, not {value}"
             for name, value in parsing.changes(before, self.args).items()
-            if name not in {*FREE_FLAGS, "background_dir", "eval_background_dir"}  # a bank is known by its content
+            if name not in {*free, *before.unused(), *self.args.unused()}  # such as the camera of a state run's video
         )
         require(not differences, f"{self.folder} holds another run: {differences}. Match it, or give a new --run-dir.")
         old, new = ([bank["sha256"] for bank in each.get("backgrounds", [])] for each in (saved, config))
@@ -896,15 +896,14 @@ def main(args: Args) -> Path:
         if args.obs_filter != "none" and not has_weights:
             agent.set_filter(*learn_filter(args, noise, args.obs_filter, args.filter_steps))
         facts = {"renderer": envs.metadata.get("renderer", "none"), "replay_device": replay.ends.device.type}
-        if share := envs.metadata.get("background_share"):
-            facts["background_share"] = share
+        facts["background_share"] = envs.metadata.get("background_share")
         run = Run(args, agent, replay, evaluator.backgrounds, cleanup, **facts, clips=evaluator.folders)
         print(f"{METHOD} on {args.env_id}, {device}: steps {run.step:,} to {args.total_timesteps:,}", flush=True)
         if __name__ == "__main__":
             command = [*sys.orig_argv, *([] if args.run_dir else ["--run-dir", str(run.folder)])]
             print(f"To resume: {shlex.join(command)}", flush=True)
         print(f"Replay is on {facts['replay_device']}. OpenGL renderer: {facts['renderer']}", flush=True)
-        if share:
+        if share := facts["background_share"]:
             print(f"The background replaces {share:.1%} of a frame", flush=True)
         train(args, envs, evaluator, agent, replay, run)
     print(f"Finished. The results are in {run.folder / 'eval.csv'}")

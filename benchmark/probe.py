@@ -16,7 +16,7 @@ from _report.folders import printable
 from _report.labels import setting_name
 
 from common import RunError, make_envs, require
-from common.tasks._opengl import import_suite
+from common.tasks import import_suite
 
 
 def _left_out(found: dict[str, Any], noise: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ from _shared import METHODS, ROOT, script
 from _timing import pixel_df, runs, simulation, update
 
 from common import RunError, require
-from common.tasks._opengl import import_suite
+from common.tasks import import_suite
 
 
 @dataclass

@@ -16,9 +16,8 @@ from gymnasium.vector.utils import batch_space
 
 from ._errors import RunError, require, warn
 from .flags import EnvArgs
-from .noise import Noise, NoisyObservation
-from .tasks import make_task
-from .tasks._trial import try_task
+from .noise import Noise, NoisyObservation, PixelNoise, is_blue
+from .tasks import make_task, try_task
 
 
 def make_envs(args: EnvArgs, noise: Noise | Sequence[Noise], render: bool = False) -> VectorEnv:
@@ -55,8 +54,9 @@ def _serve(pipe: Connection, args: EnvArgs, noises: list[tuple[int, Noise]], ren
 
 def _background_share(args: EnvArgs, env: NoisyObservation) -> float | None:
     """How much of a first frame the noise replaces, if it is a background."""
-    if args.obs == "state" or (mask := env.noise.replaced(env.env.reset(seed=0)[0])) is None:
+    if not isinstance(env.noise, PixelNoise):
         return None
+    mask = is_blue(env.env.reset(seed=0)[0])
     env.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
     require(mask.any(), f"{args.env_id} has no blue background for --noise {args.noise} to replace. Give --noise none.")
     share = round(float(mask.mean()), 4)

@@ -38,7 +38,7 @@ def ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
     return [noise] * count, noise
 
 
-def _raw_df(observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int) -> float:
+def raw_df(observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int) -> float:
     seed = stream_seed(seed, "df")
     if observations.size <= _RAW_VALUES:
         return measure_df(lambda x: x, observations, clean, noise, seed)[0]
@@ -87,7 +87,7 @@ class Evaluator:
                 measures = {"df": df if noisy else None, "pos": pos, "neg": neg}
                 row |= {name + where + which: value for name, value in measures.items()}
             if raw:
-                baselines[f"df{where}_raw"] = _raw_df(observations, clean, noise, seed) if noisy else None
+                baselines[f"df{where}_raw"] = raw_df(observations, clean, noise, seed) if noisy else None
         return row | baselines
 
     def _play(self, envs: gym.vector.VectorEnv, policy: Callable, seed: int) -> tuple[float, np.ndarray, np.ndarray]:

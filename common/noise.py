@@ -35,10 +35,6 @@ class Noise:
         """A function that corrupts one episode's frames, in order."""
         return lambda frame: self(frame, rng)
 
-    def replaced(self, frames: np.ndarray) -> np.ndarray | None:
-        """A mask of the pixels that it replaces, if it is a background."""
-        return None
-
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         """Whether the observations can be these clean ones under this noise."""
         return np.allclose(observations, clean)
@@ -101,7 +97,7 @@ def _matrix(seed: int, std: float, size: int) -> np.ndarray:
     return np.random.default_rng(seed).normal(0, std, (size, size))
 
 
-def _is_blue(frames: np.ndarray) -> np.ndarray:
+def is_blue(frames: np.ndarray) -> np.ndarray:
     """(..., 1, H, W): the pixels whose blue exceeds red and green. In DMC: sky, floor and blue joint markers."""
     require(frames.dtype == np.uint8 and frames.shape[-3:-2] == (3,), _LAYOUT)
     red, green, blue = np.split(frames, 3, axis=-3)
@@ -110,7 +106,7 @@ def _is_blue(frames: np.ndarray) -> np.ndarray:
 
 def _overlay(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
     require(frames.shape[-2:] == background.shape[-2:], _LAYOUT)
-    return frames + _is_blue(frames).view(np.uint8) * (background - frames)  # uint8 wraps, so this is a fast np.where
+    return frames + is_blue(frames).view(np.uint8) * (background - frames)  # uint8 wraps, so this is a fast np.where
 
 
 def _stacks(clean: np.ndarray) -> np.ndarray:
@@ -119,18 +115,17 @@ def _stacks(clean: np.ndarray) -> np.ndarray:
     return clean.reshape(len(clean) if clean.ndim > 3 else 1, -1, 3, *clean.shape[-2:])
 
 
-class _PixelNoise(Noise):
-    def replaced(self, frames: np.ndarray) -> np.ndarray:
-        return _is_blue(frames)
+class PixelNoise(Noise):
+    """A noise that replaces the blue pixels of a frame."""
 
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
-        blue = _is_blue(_stacks(clean))
+        blue = is_blue(_stacks(clean))
         require(blue.any(), "These frames have no blue, so a background replaces nothing. Paint theirs blue.")
         return observations.dtype == np.uint8 and bool((blue | _stacks(observations == clean)).all())
 
 
 @dataclass
-class GaussianBackground(_PixelNoise):
+class GaussianBackground(PixelNoise):
     """Replace the background by 255·N(mean, std²), clipped, per pixel and channel."""
 
     std: float = 1.0
@@ -153,7 +148,7 @@ def _quantiles(mean: float, std: float) -> np.ndarray:
     return (255 * (mean + std * normal)).clip(0, 255).astype(np.uint8)
 
 
-class Background(_PixelNoise):
+class Background(PixelNoise):
     """Play a bank of frames (N, 3, H, W) behind the body, or show the one picture with the given index."""
 
     def __init__(self, bank: np.ndarray, picture: int | None = None, files: tuple[str, ...] = ()):

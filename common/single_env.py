@@ -13,7 +13,7 @@ from ._errors import RunError, require
 from .envs import make_envs
 from .flags import EnvArgs
 from .noise import Noise, make_noise
-from .tasks._opengl import import_suite
+from .tasks import import_suite
 
 _latest: dict[str, Any] = {}  # the last noise that was made, with its flags and its process
 
@@ -32,7 +32,7 @@ class _NoisyDMC(gym.Env):
 
     def __init__(self, render_mode: str | None = None, **flags: Any):
         self.args = EnvArgs(**flags)
-        self.args.check_named()
+        replace(self.args, capture_video=bool(render_mode)).check_named()  # a camera matters if the task is drawn
         scripts_only = ["num_envs", "workers", "capture_video", "eval_episodes"]
         self.args.refuse([*scripts_only, "eval_noise_mean", "eval_noise_std", "eval_background_dir"], "in gym.make")
         self.render_mode = render_mode

@@ -43,9 +43,18 @@ def test_check_env_passes_in_a_new_process():
     assert result.returncode == 0, result.stderr
 
 
-def test_unseeded_copies_start_apart():
-    flags = {"env_id": "toy_envs:Reach-v0", "obs": "pixels", "image_size": 16}
+@pytest.mark.parametrize("noise", ["gaussian", "none"])
+def test_unseeded_copies_start_apart(noise):
+    flags = {"env_id": "toy_envs:Reach-v0", "obs": "pixels", "image_size": 16, "noise": noise}
     assert len({gym.make(ID, **flags).reset()[1]["clean"].tobytes() for _ in range(9)}) > 1
+
+
+@pytest.mark.renders
+def test_a_state_task_is_rendered_from_the_given_camera():
+    with gym.make(ID, render_mode="rgb_array", camera=1, shadow_size=16) as env:
+        env.reset(seed=0)
+        physics = env.unwrapped._envs._local[0].unwrapped.physics
+        np.testing.assert_array_equal(env.render(), physics.render(256, 256, camera_id=1))
 
 
 def test_copies_share_their_matrix_differ_in_their_noise_and_reset_themselves():
@@ -61,7 +70,7 @@ def test_copies_share_their_matrix_differ_in_their_noise_and_reset_themselves():
 
 
 def test_gym_make_refuses_what_would_have_no_effect():
-    for flags in ({"noise": "none", "noise_std": 4}, {"num_envs": 4}):
+    for flags in ({"noise": "none", "noise_std": 4}, {"num_envs": 4}, {"camera": 1}):
         with pytest.raises(RunError, match="has no effect"):
             gym.make(ID, **flags)
 

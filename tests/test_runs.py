@@ -139,6 +139,15 @@ def test_a_finished_run_is_extended_only_with_its_replay(tmp_path):
     assert_same_run(tmp_path / "kept", tmp_path / "whole")
 
 
+@pytest.mark.renders
+def test_a_state_run_may_start_and_stop_filming_from_any_camera(tmp_path):
+    flags = "--action-repeat 200 --learning-starts 10 --keep-replay --total-timesteps"
+    train("sac", tmp_path, f"{flags} 10")
+    train("sac", tmp_path, f"{flags} 20 --capture-video --camera 1 --shadow-size 16")
+    train("sac", tmp_path, f"{flags} 30")
+    assert checkpoint(tmp_path)["step"] == 30 and [path.name for path in tmp_path.glob("*.mp4")] == ["video-20.mp4"]
+
+
 def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
     source = train("simsr", tmp_path / "source", "--noise projection --projection-std 2 --seed 0 --layer-norm")
     again = script("simsr").main(parse("simsr", "--total-timesteps 0 --load", source, "--run-dir", tmp_path / "again"))

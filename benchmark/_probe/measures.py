@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common import GaussianBackground, GaussianNoise, Noise, ProjectedNoise
+from common import GaussianNoise, Noise, ProjectedNoise
 from common.denoising import distances
+from common.noise import PixelNoise, is_blue
 
 from .episodes import Record
 from .readout import r_squared
@@ -68,7 +69,7 @@ def _sensitivity(encoder: Callable, record: Record, noise: Noise) -> dict[str, A
         return {"sensitivity": moved.tolist()}
     rows = slice(None, None, max(1, len(record.obs) // 500))
     energy = _gradients(encoder, record.obs[rows]).square().sum(2).numpy()  # (row, stack, H, W)
-    background = GaussianBackground().replaced(record.clean[rows])[:, :, 0]
+    background = is_blue(record.clean[rows])[:, :, 0]
     found = {"_map": np.sqrt(energy.mean((0, 1)))}
     if background.any() and energy.any():
         found["sensitivity_on_background"] = float(energy[background].sum() / energy.sum())
@@ -100,7 +101,7 @@ def measure(encoder: Callable, played: dict[str, tuple[Record, Noise]], names: l
         scores = r_squared(latents, record.state, record.episode)
         found["state_r2"] = _mean(scores)
         found["state_r2_by_name"] = {name: _mean(score) for name, score in zip(names, scores, strict=True)}
-    if noise_is_known(noise, record):
+    if noise_is_known(noise):
         found["noise_r2"] = _mean(_noise_r2(encoder, latents, record, noise))
     if noisy and found["effective_rank"]:
         found["noise_share"] = _noise_share(encoder, record, noise)
@@ -114,5 +115,5 @@ def measure(encoder: Callable, played: dict[str, tuple[Record, Noise]], names: l
     return found | _sensitivity(encoder, record, noise)
 
 
-def noise_is_known(noise: Noise, record: Record) -> bool:
-    return isinstance(noise, GaussianNoise) or (record.obs.ndim > 3 and noise.replaced(record.clean[0]) is not None)
+def noise_is_known(noise: Noise) -> bool:
+    return isinstance(noise, GaussianNoise | PixelNoise)

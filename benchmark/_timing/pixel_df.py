@@ -10,7 +10,7 @@ import torch
 from _shared import script
 
 from common import Background, GaussianBackground, Noise, denoising_factor, make_envs
-from common.evaluation import _raw_df
+from common.evaluation import raw_df
 
 
 class _DrawnNormals(Noise):
@@ -46,4 +46,4 @@ def print_table(anchors: int, device: torch.device) -> None:
         inputs = noise(clean, rng), clean, noise, 0
         bare = _seconds(denoising_factor, lambda obs: obs[:, 0, 0, 0], *inputs)
         whole = _seconds(denoising_factor, lambda obs: encoder(obs.to(device)), *inputs)
-        print(f"| {name} | {bare:.2f} | {whole:.2f} | {_seconds(_raw_df, *inputs):.2f} |", flush=True)
+        print(f"| {name} | {bare:.2f} | {whole:.2f} | {_seconds(raw_df, *inputs):.2f} |", flush=True)

@@ -42,21 +42,19 @@ class GymnasiumTask(gym.Wrapper):
         continuous = isinstance(actions, gym.spaces.Box) and actions.dtype is not None and actions.dtype.kind == "f"
         bounded = continuous and np.abs([actions.low, actions.high]).max() < _UNBOUNDED
         require(bounded, f"{flag} has discrete or unbounded actions, {actions}. SAC needs a bounded box of floats.")
+        super().__init__(env)
+        self.args = args
+        self._bounds = actions
+        self.action_space = gym.spaces.Box(-1, 1, (actions.low.size,))
         space: Any = env.observation_space
         if args.obs == "pixels":
             shape: tuple[int, ...] = space.shape or ()
             layouts = len(shape) == 2 or (len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3)))
             require(layouts and space.dtype == np.uint8, f"{flag} observes {space}. {_PICTURES}")
-        else:
-            require(space.is_np_flattenable, f"{flag} observes {space}, whose size varies. Give it a fixed one.")
-            env = env if isinstance(space, gym.spaces.Box) else gym.wrappers.FlattenObservation(env)
-        super().__init__(env)
-        self.args = args
-        self._bounds = actions
-        self.action_space = gym.spaces.Box(-1, 1, (actions.low.size,))
-        if args.obs == "pixels":
             self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
         else:
+            require(space.is_np_flattenable, f"{flag} observes {space}, whose size varies. Give it a fixed one.")
+            self.env = env if isinstance(space, gym.spaces.Box) else gym.wrappers.FlattenObservation(env)
             self.observation_space = gym.spaces.Box(-np.inf, np.inf, (gym.spaces.flatdim(space),))
         if self._viewer():
             self.metadata = self.metadata | {"renderer": f"{os.environ.get('MUJOCO_GL')}: {renderer_name()}"}

@@ -36,10 +36,6 @@ def _is_stack(frames: np.ndarray) -> bool:
     return shifted and not (frames == frames[0]).all()
 
 
-def _wrappers(env: gym.Env) -> list[str]:
-    return [type(env).__name__, *_wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
-
-
 def try_task(args: EnvArgs) -> None:
     if args.is_dmc or (args.env_id, args.obs) in _tried:
         return
@@ -52,7 +48,7 @@ def try_task(args: EnvArgs) -> None:
             _agree(frames, frames_again, 8 if pixels else 1e-6) and _agree(rewards, rewards_again, 1e-6)
             for frames_again, rewards_again in (_episode(task), _episode(twin))
         )
-        wrappers = _wrappers(task)
+        wrappers = str(task).split("<")  # Gymnasium gives <TimeLimit<NormalizeReward<…>>>
         normalisers = " and ".join(name for name in wrappers if name in ("NormalizeObservation", "NormalizeReward"))
         if normalisers or not repeats:
             cause = f"keeps statistics in {normalisers}" if normalisers else "differs under the same seed and actions"
