@@ -6,8 +6,9 @@ import os
 import sys
 
 import pytest
+import sample_backgrounds
 import torch
-from helpers import REHEARSING, ROOT, run
+from helpers import REHEARSING
 
 from common import RunError
 from common.tasks import _opengl
@@ -37,6 +38,20 @@ def parse_each_model_once():
         yield
 
 
+@pytest.fixture
+def jagged(monkeypatch):
+    """DMC draws without antialiasing in this process, which is three times as fast."""
+    core = sys.modules["dm_control.mujoco.wrapper.core"]
+    parse = core._get_model_ptr_from_xml
+
+    def without_multisampling(*args, **named):
+        model = parse(*args, **named)
+        model.vis.quality.offsamples = 0
+        return model
+
+    monkeypatch.setattr(core, "_get_model_ptr_from_xml", without_multisampling)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available() and not REHEARSING:
         pytest.skip("needs a CUDA GPU")
@@ -47,7 +62,9 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def backgrounds(tmp_path_factory):
-    """A folder with train/ and eval/, made by the documented command."""
+    """A folder with train/ and eval/, from the documented command's code, at a ninth of its pixels."""
     folder = tmp_path_factory.mktemp("backgrounds")
-    run([sys.executable, ROOT / "benchmark/sample_backgrounds.py", folder], check=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sample_backgrounds, "_write_clip", functools.partial(sample_backgrounds._write_clip, size=32))
+        sample_backgrounds._main(folder)
     return folder

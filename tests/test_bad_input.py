@@ -9,7 +9,7 @@ import filelock
 import psutil
 import pytest
 import torch
-from helpers import TINY, checkpoint, command, run, slow, train
+from helpers import TINY, checkpoint, command, run, train
 
 from common import RunError
 
@@ -149,7 +149,8 @@ def test_a_run_that_blows_up_stops_with_its_last_checkpoint_whole(task, message,
     assert all(torch.isfinite(weight).all() for weight in checkpoint(tmp_path)["agent"].values())
 
 
-@pytest.mark.parametrize("limit", [3000, slow(100_000)])  # bytes: the events fail first, or the checkpoint
+@pytest.mark.slow
+@pytest.mark.parametrize("limit", [3000, 100_000])  # bytes: the events fail first, or the checkpoint
 def test_a_failed_write_is_one_line(limit, tmp_path):
     words = command(
         "sac", f"{TINY} --total-timesteps 800 --eval-frequency 40 --checkpoint-frequency 800", "--run-dir", tmp_path

@@ -1,4 +1,4 @@
-"""The compiled update. One case compiles in `make test`; those marked `compiled` take about a minute each."""
+"""The compiled update. Those marked `compiled` take about a minute each, and the rest replay its trace in Python."""
 
 import functools
 import io
@@ -52,6 +52,7 @@ def uncompiled(monkeypatch):
 def brief(uncompiled, monkeypatch):
     """SAC's update without the critics' phase, which is most of what a trace costs."""
     monkeypatch.setattr(script("sac").Agent, "update_critics", lambda agent, batch: {})
+    monkeypatch.setattr(script("sac").Agent, "diagnostics", lambda agent: {})  # they need that phase
 
 
 def five_updates(case, compiled):
@@ -81,26 +82,34 @@ def assert_equals_eager(case):
         assert (ours - eager).norm() <= 2e-3 * eager.norm(), network
 
 
-@pytest.mark.parametrize(
-    "case", ["sac", *(pytest.param(c, marks=pytest.mark.compiled) for c in METHODS[1:] + VARIANTS)]
-)
-def test_compiled_updates_equal_eager_ones(case):
+@pytest.mark.compiled
+@pytest.mark.parametrize("case", METHODS + VARIANTS)
+def test_compiled_updates_equal_eager_ones(case, monkeypatch):
+    # Inductor's trial builds and precompiled header take longer than one update does to compile.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", True)
+    monkeypatch.setattr("torch._inductor.config.cpp_cache_precompile_headers", False)
     assert_equals_eager(case)
 
 
-def test_a_users_draws_and_running_statistics_are_traced(uncompiled, tmp_path, monkeypatch):
+def test_a_users_draws_running_statistics_adamw_and_batch_norm_are_traced(uncompiled, tmp_path, monkeypatch):
     extra = """        self.mean.lerp_(z.detach().mean(0), 0.5)
         z = F.dropout(z - self.mean, 0.2) + torch.distributions.Normal(0 * z, torch.tensor(0.1)).rsample()
         z = z + 0.1 * torch.rand_like(z)
 """
     edits = {"        losses = {}\n": extra + "        losses = {}\n"}
     edits["        self.to(device)\n"] = '        self.register_buffer("mean", torch.zeros(dim))\n'
+    edits |= {"import Adam\n": "import AdamW as Adam\n", "weight_decay: float = 1e-7": "weight_decay: float = 9.0"}
+    edits["[L2Norm()]\n"] = "[L2Norm(), nn.BatchNorm1d(50, affine=False)]\n"
     edited_copy("simsr", tmp_path, monkeypatch, edits)
     assert_equals_eager("mine")
 
 
+def test_with_no_planted_fault_nothing_is_caught(brief):
+    assert_equals_eager("sac")
+
+
 @pytest.mark.parametrize("fault", ["a frozen draw", "a stale step count"])
-def test_a_planted_fault_is_caught(fault, uncompiled, monkeypatch):
+def test_a_planted_fault_is_caught(fault, brief, monkeypatch):
     lift = tracing._lift_draws
 
     def freeze_the_first(module):
@@ -135,8 +144,9 @@ def test_a_planted_fault_is_caught(fault, uncompiled, monkeypatch):
     ],
 )
 def test_what_a_trace_would_freeze_is_refused(line, message, uncompiled, tmp_path, monkeypatch):
-    anchor = "        q1, q2 = self.critics(z, batch.action)\n"
-    edited_copy("sac", tmp_path, monkeypatch, {anchor: f"        {line}\n{anchor}"})
+    anchor = "        action, log_prob = self.actor(features)\n"
+    edits = {anchor: f"        {line}\n{anchor}", "losses = self.update_critics(batch)": "losses = {}"}  # as in `brief`
+    edited_copy("sac", tmp_path, monkeypatch, edits)
     with pytest.raises(RunError, match=message):
         five_updates("mine", compiled=True)
 
@@ -189,13 +199,6 @@ def test_what_it_cannot_see_into_is_refused_by_name(place, brief):
     with pytest.raises(RunError, match=message):
         for schedule.step in range(3):
             update(batch)
-
-
-def test_adamw_and_batch_norm_are_traced_as_they_run(uncompiled, tmp_path, monkeypatch):
-    edits = {"import Adam\n": "import AdamW as Adam\n", "weight_decay: float = 1e-7": "weight_decay: float = 9.0"}
-    edits["[L2Norm()]\n"] = "[L2Norm(), nn.BatchNorm1d(50, affine=False)]\n"
-    edited_copy("simsr", tmp_path, monkeypatch, edits)
-    assert_equals_eager("mine")
 
 
 def test_a_library_is_known_wherever_it_is_installed(tmp_path):

@@ -1,6 +1,7 @@
 """The noises, and the denoising factor under each."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import gymnasium as gym
 import numpy as np
@@ -244,14 +245,15 @@ def test_the_mask_keeps_the_body_and_replaces_sky_and_floor(env_id):
 
 @pytest.mark.renders
 @pytest.mark.parametrize("noise", ["gaussian", "image", slow("image-gray"), "video", slow("video-gray")])
-def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, backgrounds):
+def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, backgrounds, jagged):
     folder = None if noise == "gaussian" else backgrounds / "train"
     args = EnvArgs(obs="pixels", noise=noise, background_dir=folder, image_size=32, action_repeat=100, shadow_size=16)
     distraction = make_noise(args)
     torch.manual_seed(0)
     untrained = make_agent("simsr", "--obs pixels --hidden-dim 16").encoder
-    with closing(Evaluator(args, distraction)) as evaluator:
-        _, observations, clean = evaluator._play(evaluator._envs[""], lambda obs: torch.rand(10, 1) * 2 - 1, seed=0)
+    with closing(Evaluator(replace(args, eval_episodes=1), distraction)) as evaluator:
+        evaluator.args = args  # ten episodes in one environment, since each takes long to open
+        _, observations, clean = evaluator._play(evaluator._envs[""], lambda obs: torch.rand(1, 1) * 2 - 1, seed=0)
     assert denoising_factor(untrained, observations, clean, distraction)[0] == pytest.approx(0, abs=0.1)
     frames = clean[:, -1]
     body = frames[:, 2:] <= frames[:, :2].max(axis=1, keepdims=True)

@@ -15,6 +15,7 @@ from helpers import ROOT, checkpoint, evaluations, parse, run, script
 
 from common import EnvArgs, RunError
 
+pytestmark = pytest.mark.usefixtures("jagged")
 DATA = ROOT / "tests/data"
 RUNS = [pytest.param(name, marks=[pytest.mark.renders] * ("pixels" in name)) for name in write_runs.RUNS]
 COMMANDS = {  # each released command's options

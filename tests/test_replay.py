@@ -1,11 +1,14 @@
 """Replay against a plain record of the same episodes, as the training loop fills it."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 from helpers import checkpoint, script, train
 
 sac = script("sac")
+pytestmark = pytest.mark.usefixtures("jagged")
 
 
 @pytest.fixture
@@ -43,15 +46,18 @@ def sampled(replay):
     return list(zip(*(part.numpy() for part in replay.sample(3000)), strict=True))
 
 
+STATES = ["--env-id toy_envs:Ending-v0 --action-repeat 1", "--env-id toy_envs:Ending-v0", "--action-repeat 300"]
 PIXELS = "--obs pixels --image-size 16 --action-repeat 200 --eval-episodes 1 --eval-frequency 999 --shadow-size 16"
 
 
-@pytest.mark.parametrize("capacity", [9, 33, 1000])
 @pytest.mark.parametrize(
-    "flags",
-    ["--env-id toy_envs:Ending-v0 --action-repeat 1", "--env-id toy_envs:Ending-v0", "--action-repeat 300",
-     pytest.param(PIXELS, marks=pytest.mark.renders)],
-)  # fmt: skip
+    ("flags", "capacity"),
+    [
+        *itertools.product(STATES, [9, 33, 1000]),
+        pytest.param(PIXELS, 33, marks=pytest.mark.renders),
+        *(pytest.param(PIXELS, capacity, marks=[pytest.mark.renders, pytest.mark.slow]) for capacity in (9, 1000)),
+    ],
+)
 def test_replay_holds_the_last_transitions_through_wrap_around_and_resume(flags, capacity, spy, tmp_path, monkeypatch):
     monkeypatch.setattr(sac.Agent, "update", lambda agent, batch: {})  # what is stored does not depend on it
     flags += f" --buffer-size {capacity} --keep-replay --checkpoint-frequency 10"

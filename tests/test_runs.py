@@ -33,6 +33,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from common import RunError
 
+pytestmark = pytest.mark.usefixtures("jagged")
+
 
 def curves(folder):
     events = EventAccumulator(str(folder)).Reload()
@@ -71,7 +73,7 @@ def test_a_runs_folder_and_schedule(tmp_path):
     ],
 )
 def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypatch, backgrounds):
-    flags, crash = "--noise projection --buffer-size 50", 60
+    flags, crash = "--noise projection --buffer-size 50 --learning-starts 10", 36
     if noise == "video":
         flags, crash = f"{PIXELS} --noise video --background-frames 9 --background-dir {backgrounds}/train", 14
         flags += " --image-shift 2"
@@ -84,17 +86,20 @@ def test_a_resumed_run_equals_an_unbroken_one(method, noise, tmp_path, monkeypat
     assert_same_run(tmp_path / "resumed", tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("pixels", [False, pytest.param(True, marks=[pytest.mark.renders("osmesa"), pytest.mark.slow])])
-def test_kill_9_then_the_printed_command(pixels, tmp_path):
-    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 480"
+@pytest.mark.parametrize(
+    ("pixels", "workers"),
+    [(False, 0), slow(False, 1), pytest.param(True, 0, marks=[pytest.mark.renders("osmesa"), pytest.mark.slow])],
+)
+def test_kill_9_then_the_printed_command(pixels, workers, tmp_path):
+    flags = f"{TINY} {PIXELS} --total-timesteps 100" if pixels else f"{TINY} --total-timesteps 320"
     environment = os.environ | {"MUJOCO_GL": "osmesa" if pixels else "disable"}
-    words = command("simsr", flags, "--exp-name", "a/../b $x", *([] if pixels else ["--workers", 1]))
+    words = command("simsr", flags, "--exp-name", "a/../b $x", "--workers", workers)
     with subprocess.Popen(words, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as process:
         resume = shlex.split([process.stdout.readline() for _ in range(2)][1].removeprefix("To resume:"))
         folder, children = tmp_path / resume[-1], psutil.Process(process.pid).children()
         wait_for(lambda: len(list(folder.glob("replay-*"))) > 1 and len(evaluations(folder)) > 2)
         process.kill()
-    assert folder.parent == tmp_path / "runs" and checkpoint(folder)["pieces"] and (pixels or children)
+    assert folder.parent == tmp_path / "runs" and checkpoint(folder)["pieces"] and (children or not workers)
     wait_for(lambda: not any(child.is_running() and child.status() != "zombie" for child in children), 20)
     finished = run([*resume, "--workers", 0], cwd=tmp_path, env=environment)
     assert (finished.returncode, finished.stderr) == (0, "") and "\r" not in finished.stdout
@@ -201,16 +206,18 @@ def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_man
 
 
 def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):
-    sac = train("sac", tmp_path / "sac", "--total-timesteps 80")
+    short = "--total-timesteps 80 --learning-starts 10"
+    sac = train("sac", tmp_path / "sac", short)
     for index, case in enumerate([*METHODS[1:], "rap --isolated-zp --layer-norm", "simsr --ensemble-size 2"]):
         method, _, flags = case.partition(" ")
-        folder = train(method, tmp_path / str(index), f"--isolated --total-timesteps 80 {flags}")
+        folder = train(method, tmp_path / str(index), f"--isolated {short} {flags}")
         weights = {k: v for k, v in checkpoint(folder)["agent"].items() if not k.startswith("representation")}
         torch.testing.assert_close(weights, checkpoint(sac)["agent"], rtol=0, atol=0)
         for ours, theirs in zip(evaluations(folder), evaluations(sac), strict=True):
             assert theirs.items() <= ours.items() and ours["df_isolated"] != ours["df"]
 
 
+@pytest.mark.slow
 @pytest.mark.renders
 def test_an_isolated_agent_is_sac_on_pixels_too(tmp_path):
     sac, simsr = train("sac", tmp_path / "a", PIXELS), train("simsr", tmp_path / "b", f"{PIXELS} --isolated")

@@ -17,7 +17,8 @@ def source(method):
 
 def definitions(method):
     text = source(method)
-    return {node.name: ast.get_source_segment(text, node) for node in ast.parse(text).body if hasattr(node, "name")}
+    lines, nodes = text.splitlines(), [node for node in ast.parse(text).body if hasattr(node, "name")]
+    return {node.name: "\n".join(lines[node.lineno - 1 : node.end_lineno]) for node in nodes}
 
 
 def shared_lines(method):

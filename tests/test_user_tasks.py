@@ -84,6 +84,7 @@ for each in (envs, make_envs(args, make_noise(args))):
     assert json.loads((tmp_path / "config.json").read_text())["renderer"].startswith(("egl: ", "osmesa: "))
 
 
+@pytest.mark.slow
 @pytest.mark.renders
 def test_forked_copies_draw_or_say_why_they_cannot(backgrounds):
     code = """
