@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import report
 from _report import claims, results, statistics, verdicts
+from helpers import ROOT
 from scipy import stats
 from test_report import fake_run
 from test_sweep import sweep
@@ -125,3 +126,19 @@ def test_the_command_for_an_untested_claim_would_test_it(study, tmp_path):
         add(tmp_path, {case: 1}, more="--total-timesteps 10000")
     table = verdicts.judge(results.read_runs(tmp_path), [])
     assert {claim.text for claim in claims.CLAIMS if claim.study == study} <= set(table.dropna(subset="low").claim)
+
+
+@pytest.mark.parametrize(("study", "task"), [("findings", "cheetah-run"), ("findings-long", "finger-turn_hard")])
+def test_the_published_intervals_follow_from_the_committed_curves(study, task):
+    folder = ROOT / "benchmark/results" / study
+
+    def scores(label, measure):
+        arm = label.replace(" --", "_").replace(" 0.0", "-0")
+        curves = [pd.read_csv(path) for path in (folder / task / "gaussian_8" / arm).glob("*/eval.csv")]
+        return [curve[measure][curve.step > curve.step.max() * 1.95 / 2.05].mean() for curve in curves]
+
+    published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
+    assert len(published)
+    for row in published.itertuples():
+        welch = stats.ttest_ind(scores(row.a, row.measure), scores(row.b, row.measure), equal_var=False)
+        assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))

@@ -59,14 +59,31 @@ def _correlation() -> Figure:
     return _panels(pd.concat([read_runs(_RESULTS / "correlation").assign(setting="C = 0.9"), independent]), "setting")
 
 
+def _save_verdicts(study: str) -> pd.DataFrame:
+    table = verdicts.judge(read_runs(_RESULTS / study), [])
+    table.to_csv(_RESULTS / study / "findings.csv", index=False)
+    return table
+
+
 def _findings() -> Figure:
-    table = verdicts.judge(read_runs(_RESULTS / "findings"), [])
-    table.to_csv(_RESULTS / "findings/findings.csv", index=False)
-    return findings.figure(table[table.verdict != "untested"])
+    return findings.figure(_save_verdicts("findings").query("verdict != 'untested'"))
+
+
+def _findings_long() -> Figure:
+    """Every seed's own curves, since a mean would hide how far the seeds differ."""
+    _save_verdicts("findings-long")
+    runs = read_runs(_RESULTS / "findings-long")
+    return _panels(runs.assign(panel="seed " + runs.seed.astype(str)), "panel")
 
 
 def _main(out: Path = ROOT / "docs/img") -> None:
-    pictures = {"ranking": _ranking, "filter": _filter, "correlation": _correlation, "findings": _findings}
+    pictures = {
+        "ranking": _ranking,
+        "filter": _filter,
+        "correlation": _correlation,
+        "findings": _findings,
+        "findings-long": _findings_long,
+    }
     for name, draw in pictures.items():
         if not (_RESULTS / name).is_dir():
             print(f"benchmark/results has no runs of the {name} study")
