@@ -64,7 +64,7 @@ def test_status_counts_a_studys_runs(study, count, tmp_path):
         slow("ranking", 7),
         slow("findings", 54),
         slow("findings-long", 12),
-        slow("pixels-small", 18),
+        slow("pixels-small", 12),
     ],
 )
 def test_a_dry_run_prints_each_run_once(study, count, tmp_path):
