@@ -57,7 +57,8 @@ def shell(tmp_path):
 @pytest.mark.renders
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "bash") and p != REUSE], ids=lambda page: page.name)
 def test_commands(page, shell, tmp_path, backgrounds):
-    shutil.copytree(backgrounds, tmp_path / "backgrounds")
+    for name in ("backgrounds", "backgrounds/real"):  # the second stands in for the download
+        shutil.copytree(backgrounds, tmp_path / name)
     for line in "".join(blocks(page, "bash")).replace("\\\n", "").splitlines():
         if shlex.split(line)[0] not in ("make", "source", "benchmark/real_backgrounds.sh"):  # these install or download
             shell(scaled_down(line))

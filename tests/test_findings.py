@@ -142,3 +142,12 @@ def test_the_published_intervals_follow_from_the_committed_curves(study, task):
     for row in published.itertuples():
         welch = stats.ttest_ind(scores(row.a, row.measure), scores(row.b, row.measure), equal_var=False)
         assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))
+
+
+def test_the_published_ood_gap_follows_from_the_committed_curves():
+    folder = ROOT / "benchmark/results/pixels-small"
+    last = pd.DataFrame(pd.read_csv(path).iloc[-1] for path in folder.glob("*/image/sac/*/eval.csv"))
+    paired = stats.ttest_rel(last["return"], last.return_ood).confidence_interval()
+    published = pd.read_csv(folder / "findings.csv").set_index("claim")
+    row = published.loc["agents trained on one image fail on others"]
+    assert (row.low, row.high) == pytest.approx(tuple(paired))
