@@ -144,10 +144,19 @@ def test_the_published_intervals_follow_from_the_committed_curves(study, task):
         assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))
 
 
-def test_the_published_ood_gap_follows_from_the_committed_curves():
+def test_the_published_pixel_intervals_follow_from_the_committed_curves():
     folder = ROOT / "benchmark/results/pixels-small"
-    last = pd.DataFrame(pd.read_csv(path).iloc[-1] for path in folder.glob("*/image/sac/*/eval.csv"))
-    paired = stats.ttest_rel(last["return"], last.return_ood).confidence_interval()
-    published = pd.read_csv(folder / "findings.csv").set_index("claim")
-    row = published.loc["agents trained on one image fail on others"]
-    assert (row.low, row.high) == pytest.approx(tuple(paired))
+    clean, image, sac, simsr = (
+        pd.DataFrame(pd.read_csv(path).iloc[-1] for path in folder.glob(f"*/{arm}/*/eval.csv"))
+        for arm in ("none/sac", "image/sac", "video-gray/sac", "video-gray/simsr")
+    )
+    expected = {
+        ("sac, ID", "return"): stats.ttest_rel(image["return"], image.return_ood),
+        ("sac on none", "return"): stats.ttest_ind(clean["return"], sac["return"], equal_var=False),
+    }
+    for measure in ("return", "df", "return_ood", "df_ood"):
+        expected["simsr", measure] = stats.ttest_ind(simsr[measure], sac[measure], equal_var=False)
+    published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
+    assert {(row.a, row.measure): (row.low, row.high) for row in published.itertuples()} == {
+        key: pytest.approx(tuple(test.confidence_interval())) for key, test in expected.items()
+    }
