@@ -1,30 +1,28 @@
-"""What the scripts share. It knows no algorithm.
+"""What the scripts share. It knows no algorithm, and they call it: it never drives them.
 
+Noise   noise.py, which works alone. distractions.py makes one from flags, and backgrounds.py reads clips for it.
+DF      denoising.py, which works alone. `Evaluator`, in evaluation.py, measures it beside the return.
 Tasks   `make_envs` in envs.py, from `EnvArgs` in flags.py. tasks/ has the simulators, and single_env.py gym.make's.
-Noise   noise.py. backgrounds.py reads clips for it, and filtering.py is a remedy for it.
-DF      `denoising_factor` in denoising.py. `Evaluator`, in evaluation.py, measures it beside the return.
 
-The rest is the scripts' plumbing: files.py and parsing.py.
+The rest is filtering.py, a remedy for noise, and plumbing: a run's folder in run/, accelerate.py and device.py.
 """
 
 import gymnasium as gym
 
-from . import files, parsing
-from ._errors import RunError, require
-from ._seeds import stream_seed
+from .accelerate import accelerate
 from .backgrounds import load_bank
-from .denoising import denoising_factor
+from .device import replay_device, use_device
+from .distractions import make_noise
 from .envs import make_envs
-from .evaluation import Evaluator
-from .files import load_tensors, save_tensors, write_atomically
+from .errors import RunError, plain_errors, require
+from .evaluation import Evaluator, denoising_factor
 from .filtering import fit_filter, learn_filter
-from .flags import AUTO, EnvArgs
-from .noise import Background, GaussianBackground, GaussianNoise, Noise, NoisyObservation, ProjectedNoise, make_noise
+from .flags import AUTO, EnvArgs, RunArgs
+from .noise import (
+    Background, Bodies, GaussianBackground, GaussianNoise, Noise, NoisyObservation, ProjectedNoise, stream_seed,
+)  # fmt: skip
+from .run.config import parse_flags
+from .run.folder import Run
+from .run.weights import load_weights, read_run
 
-__all__ = [
-    "AUTO", "Background", "EnvArgs", "Evaluator", "GaussianBackground", "GaussianNoise", "Noise", "NoisyObservation",
-    "ProjectedNoise", "RunError", "denoising_factor", "files", "fit_filter", "learn_filter", "load_bank",
-    "load_tensors", "make_envs", "make_noise", "parsing", "require", "save_tensors", "stream_seed", "write_atomically",
-]  # fmt: skip
-
-gym.register("NoisyDMC-v0", f"{__name__}.single_env:_NoisyDMC")
+gym.register("NoisyDMC-v0", f"{__name__}.single_env:NoisyDMC")

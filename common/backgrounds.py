@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -14,8 +15,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image, ImageOps
 
-from ._errors import RunError, require, warn
+from .errors import RunError, require, warn
 
+BANK_VERSION = 3  # older runs keep their banks: 2 took whole clips, and 1 also took masks and mirrored clips
+_CLIP_FRAMES = 300  # the most that one clip gives while others are unused
 _MOST_PIXELS = 120_000_000  # in one picture
 _VIDEOS = {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv", ".flv", ".ogv", ".3gp", ".gif"}
 _PICTURES = {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".avif", ".heic", ".ppm", ".pgm"}
@@ -70,7 +73,7 @@ def _read_picture(path: str) -> Iterator[np.ndarray]:
     yield np.asarray(upright.convert("RGBA"))
 
 
-def _read_clip(path: str, allow_mirrored: bool) -> Iterator[np.ndarray]:
+def _read_video(path: str, allow_mirrored: bool) -> Iterator[np.ndarray]:
     """Upright RGBA frames."""
     # An open file, because FFmpeg would read ':' and '%' in a name as a protocol and a pattern.
     with open(path, "rb") as file, av.open(file, "r", metadata_errors="ignore") as container:
@@ -94,51 +97,48 @@ def _shrink(rgba: np.ndarray, size: int, gray: bool) -> np.ndarray:
     return rgb.round().byte().numpy()
 
 
-def load_bank(
-    folder: str | Path | None,
-    frames: int,
-    size: int,
-    gray: bool,
-    rng: np.random.Generator,
-    flag: str = "the folder",
-    by_ffmpeg: bool = False,
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Shuffle the folder's clips and take their frames in order. Returns (N, 3, size, size) and the files used.
-
-    `by_ffmpeg` reads every file, pictures too, as the first release did. Its runs' hashes depend on that.
-    """
-    if folder is None or not os.path.isdir(folder):
-        raise RunError(f"{flag} must name a folder of clips or pictures, but is {folder or 'not set'}. {_SOURCE}")
-    clips = _clips(folder, with_masks=by_ffmpeg)
-    bank: list[np.ndarray] = []
-    used = []
-    for path in itertools.chain.from_iterable(clips[index] for index in rng.permutation(len(clips))):
-        is_clip = by_ffmpeg or not _is_picture(path)
-        reader = _read_clip(path, allow_mirrored=by_ffmpeg) if is_clip else _read_picture(path)
+def _read(clip: list[str], most: int, size: int, gray: bool, version: int) -> list[tuple[str, np.ndarray]]:
+    """A clip's first frames, each after its file's path."""
+    frames: list[tuple[str, np.ndarray]] = []
+    for path in itertools.takewhile(lambda _: len(frames) < most, clip):
+        reader = _read_picture(path) if _is_picture(path) else _read_video(path, allow_mirrored=version == 1)
         try:
-            decoded = [_shrink(frame, size, gray) for frame in itertools.islice(reader, frames - len(bank))]
-            require(decoded, "it has no frame")
+            frames += [(path, _shrink(frame, size, gray)) for frame in itertools.islice(reader, most - len(frames))]
         except Exception as error:  # the libraries' errors have no common base
             warn(f"skipping {path}: {error}")
-            continue
-        bank += decoded
-        used.append(os.path.relpath(path, folder))
-        if len(bank) == frames:
+    return frames
+
+
+def load_bank(
+    folder: Any, frames: int, size: int, gray: bool, rng: Any, flag: str = "the folder", version: int = BANK_VERSION
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Shuffle the folder's clips and take their frames in order. Returns (N, 3, size, size) and the files used."""
+    if folder is None or not os.path.isdir(folder):
+        raise RunError(f"{flag} must name a folder of clips or pictures, but is {folder or 'not set'}. {_SOURCE}")
+    clips = _clips(folder, with_masks=version == 1)
+    limits = [_CLIP_FRAMES, frames] if version == BANK_VERSION else [frames]  # a second round fills a short bank
+    taken: dict[int, list[tuple[str, np.ndarray]]] = {}  # by clip
+    missing = frames
+    for limit, index in itertools.product(limits, rng.permutation(len(clips))):
+        had = taken.get(index, [])
+        taken[index] = max(had, _read(clips[index], min(limit, len(had) + missing), size, gray, version), key=len)
+        missing -= len(taken[index]) - len(had)
+        if not missing:
             break
-    else:
-        require(bank, f"{flag} {folder} holds no readable clip or picture. {_SOURCE}")
-        warn(f"{folder} has only {len(bank)} frames, so the bank is smaller than {frames}")
-    _warn_of_few_folders(folder, used, clips)
-    return np.stack(bank), tuple(used)
+    require(missing < frames, f"{flag} {folder} holds no readable clip or picture. {_SOURCE}")
+    if missing:
+        warn(f"{folder} has only {frames - missing} frames, so the bank is smaller than {frames}")
+    paths, bank = zip(*itertools.chain(*taken.values()), strict=True)
+    return np.stack(bank), tuple(os.path.relpath(path, folder) for path in dict.fromkeys(paths))
 
 
-def _warn_of_few_folders(folder: str | Path, used: list[str], clips: list[list[str]]) -> None:
-    """A folder of pictures counts as a clip, which is wrong for a class. A full bank of DAVIS has ten or more."""
-    taken = len({os.path.dirname(path) for path in used if _is_picture(path)})
-    offered = sum(_is_picture(clip[0]) for clip in clips)
-    if 0 < taken < min(10, offered) and len(used) > 2:
-        remedy = "If they are classes and not clips, mix their pictures in one folder, or raise --background-frames"
-        warn(f"the bank has pictures from only {taken} of the {offered} folders in {folder}. {remedy}.")
+def same_banks(old: list[dict], new: list[dict], version: int) -> bool:
+    """Each is as config.json lists them. Version 1 rounded pictures' colours another way, so those go by name."""
+
+    def identity(bank: dict) -> Any:
+        return bank["files"] if version == 1 and any(map(_is_picture, bank["files"])) else bank["sha256"]
+
+    return list(map(identity, old)) == list(map(identity, new))
 
 
 def _sizes(folder: str) -> dict[str, int]:

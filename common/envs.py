@@ -14,10 +14,11 @@ import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ._errors import RunError, require, warn
+from .distractions import background_share
+from .errors import RunError, require, warn
 from .flags import EnvArgs
-from .noise import Noise, NoisyObservation, PixelNoise, is_blue
-from .tasks import make_task, try_task
+from .noise import Noise, NoisyObservation
+from .tasks import make_task
 
 
 def make_envs(args: EnvArgs, noise: Noise | Sequence[Noise], render: bool = False) -> VectorEnv:
@@ -52,35 +53,21 @@ def _serve(pipe: Connection, args: EnvArgs, noises: list[tuple[int, Noise]], ren
             pipe.send(reply)
 
 
-def _background_share(args: EnvArgs, env: NoisyObservation) -> float | None:
-    """How much of a first frame the noise replaces, if it is a background."""
-    if not isinstance(env.noise, PixelNoise):
-        return None
-    mask = is_blue(env.env.reset(seed=0)[0])
-    env.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
-    require(mask.any(), f"{args.env_id} has no blue background for --noise {args.noise} to replace. Give --noise none.")
-    share = round(float(mask.mean()), 4)
-    found = f"--noise {args.noise} replaces blue pixels, which are {share:.1%} of {args.env_id}'s frame"
-    if share < 0.5:
-        warn(f"{found}. If they are not its background, DF means nothing. Paint that blue, and nothing else.")
-    if share > (0.999 if args.is_dmc else 0.99):  # the body of point_mass covers 0.2%
-        warn(f"{found}, so little of the task is left. Try another --camera, or paint what matters another colour.")
-    return share
-
-
 class _Envs(VectorEnv):
-    """Gymnasium's own vector classes add a tenth to a step's time, and take one process per environment."""
+    """Gymnasium's own AsyncVectorEnv takes a process for each environment, which is 30 in a run with OOD noise."""
 
     def __init__(self, args: EnvArgs, noises: Sequence[Noise], render: bool):
         self._pipes: list[Connection] = []  # first, since Gymnasium 1.1 closes even what failed to start
         self._local: list[NoisyObservation] = []
-        try_task(args)
         workers = min(args.workers, len(noises))
         # With workers, one environment stays here, for its spaces. Environment i is number i // n of worker i % n.
         numbered = list(enumerate(noises))
         self._local = _copies(args, numbered[:1] if workers else numbered, render)
         first = self._local[0]
-        share = _background_share(args, first)
+        share = None
+        if args.obs == "pixels":  # a first frame starts the renderer
+            share = background_share(first.env.reset(seed=0)[0], first.noise, args.env_id)
+            first.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
         renderer = first.metadata.get("renderer", "")
         if torch.cuda.is_available() and any(name in renderer for name in ("llvmpipe", "softpipe", "swrast")):
             warn(f"this machine has a GPU, but the CPU draws the frames ({renderer}). Install the GPU's EGL driver.")

@@ -1,5 +1,6 @@
 """Evaluation: returns and the denoising factor, in and out of distribution."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,39 +12,38 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ._errors import RunError, require
-from ._seeds import stream_seed
-from .backgrounds import fingerprint, require_disjoint
-from .denoising import denoising_factor as denoising_factor
-from .denoising import measure_df
+from . import denoising
+from .backgrounds import fingerprint
+from .distractions import list_banks, ood_noise
 from .envs import make_envs
+from .errors import RunError, require
 from .flags import EnvArgs
-from .noise import Background, Noise, make_noise
+from .noise import Noise, stream_seed
 
+_ANCHORS = 100_000  # DF takes a uniform sample of an evaluation that has more observations,
+_ANCHOR_VALUES = 5000 * 9 * 84 * 84  # or more values than the study's largest
 _RAW_VALUES = 2**23  # the observations' own DF takes a sample of this size, which only pictures exceed
 _FILM_SIDE = 256  # smaller frames are enlarged to it
 
 
-def ood_noise(args: EnvArgs, count: int) -> tuple[list[Noise], Noise] | None:
-    """The noise of each OOD environment, and of all together, if the flags ask for any."""
-    if args.background_dir and args.eval_background_dir:
-        require_disjoint(args.background_dir, args.eval_background_dir)
-        held_out = replace(args, background_dir=args.eval_background_dir)
-        each: list[Any] = [make_noise(held_out, f"ood {i}") for i in range(count)]
-        return each, Background(np.concatenate([noise.bank for noise in each]), each[0].picture)
-    if args.eval_noise_mean is None and args.eval_noise_std is None:
-        return None
-    mean = args.noise_mean if args.eval_noise_mean is None else args.eval_noise_mean
-    noise = make_noise(replace(args, noise_mean=mean, noise_std=args.eval_noise_std or args.noise_std))
-    return [noise] * count, noise
+@functools.wraps(denoising.denoising_factor)
+def denoising_factor(*args: Any, **named: Any) -> tuple[float, float, float]:
+    try:
+        return denoising.denoising_factor(*args, **named)
+    except ValueError as error:  # that file works alone, so it knows no RunError
+        raise RunError(str(error)) from error
 
 
-def raw_df(observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int) -> float:
-    seed = stream_seed(seed, "df")
+def _raw_df(observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int) -> float:
     if observations.size <= _RAW_VALUES:
-        return measure_df(lambda x: x, observations, clean, noise, seed)[0]
+        return denoising_factor(lambda x: x, observations, clean, noise, seed, check=False)[0]
     chosen = np.random.default_rng(seed).permutation(len(clean))[: max(2, _RAW_VALUES // clean[0].size)]
-    return measure_df(lambda x: x, observations[chosen], clean[chosen], noise, seed, samples=4)[0]
+    return denoising_factor(lambda x: x, observations[chosen], clean[chosen], noise, seed, 4, check=False)[0]
+
+
+def _from_cpu(encoder: Callable) -> Callable:
+    weight = next(encoder.parameters(), None) if isinstance(encoder, torch.nn.Module) else None
+    return encoder if weight is None else lambda obs: encoder(obs.to(weight.device))
 
 
 class Evaluator:
@@ -55,8 +55,7 @@ class Evaluator:
         self._noises = {"": ([noise] * count, noise)}  # each environment's, and all together, by column suffix
         if ood := ood_noise(args, count):
             self._noises["_ood"] = ood
-        banks = [each for each in [noise, *(ood[0] if ood else [])] if isinstance(each, Background)]
-        self.backgrounds = [{"files": list(each.files), "sha256": each.sha256()} for each in banks]  # training's first
+        self.backgrounds = list_banks([noise, *(ood[0] if ood else [])])
         self.folders = [fingerprint(each) for each in (args.background_dir, args.eval_background_dir) if each]
         self._envs = {suffix: make_envs(args, each) for suffix, (each, _) in self._noises.items()}
         anchors = args.eval_episodes * self._envs[""].metadata.get("episode_steps", 2)
@@ -82,24 +81,32 @@ class Evaluator:
         for where, (_, noise) in self._noises.items():
             seed = stream_seed(self.args.seed, f"evaluation{where}", step)
             row[f"return{where}"], observations, clean = self._play(self._envs[where], policy, seed)
+            anchors = observations, clean, noise, stream_seed(seed, "df")
             for which, encoder in encoders.items():
-                df, pos, neg = measure_df(encoder, observations, clean, noise, stream_seed(seed, "df"))
+                df, pos, neg = denoising_factor(_from_cpu(encoder), *anchors, check=False)
                 measures = {"df": df if noisy else None, "pos": pos, "neg": neg}
                 row |= {name + where + which: value for name, value in measures.items()}
             if raw:
-                baselines[f"df{where}_raw"] = raw_df(observations, clean, noise, seed) if noisy else None
+                baselines[f"df{where}_raw"] = _raw_df(*anchors) if noisy else None
         return row | baselines
 
     def _play(self, envs: gym.vector.VectorEnv, policy: Callable, seed: int) -> tuple[float, np.ndarray, np.ndarray]:
-        """The mean return, every observation that the policy acted on, and the clean ones."""
+        """The mean return, the observations that the policy acted on, and the clean ones."""
+        rng = np.random.default_rng(stream_seed(seed, "anchors"))
+        most = max(2, min(_ANCHORS, _ANCHOR_VALUES // math.prod(envs.single_observation_space.shape or ())))
+        anchors = []
+        seen = 0
         total = 0.0
-        observations, cleans = [], []
         for first in range(0, self.args.eval_episodes, envs.num_envs):
             obs, info = envs.reset(seed=seed + first)
             playing = first + np.arange(envs.num_envs) < self.args.eval_episodes
             while playing.any():
-                observations.append(obs[playing])
-                cleans.append(info["clean"][playing])
+                for row in np.flatnonzero(playing):
+                    seen += 1
+                    anchors.append((obs[row].copy(), info["clean"][row].copy()))
+                    if seen > most:  # reservoir sampling: keep the newest with a chance of most / seen
+                        anchors[min(most, rng.integers(seen))] = anchors[-1]
+                        anchors.pop()
                 action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
                 obs, reward, terminated, truncated, info = envs.step(action)
                 total += float(reward[playing].sum())
@@ -107,7 +114,8 @@ class Evaluator:
                 playing &= ~done
                 if done.any() and playing.any():
                     envs.reset(options={"reset_mask": done})  # these idle along until the others finish
-        return total / self.args.eval_episodes, np.concatenate(observations), np.concatenate(cleans)
+        observations, clean = zip(*anchors, strict=True)
+        return total / self.args.eval_episodes, np.array(observations), np.array(clean)
 
     def _picture(self, envs: gym.vector.VectorEnv, obs: np.ndarray) -> np.ndarray:
         picture: Any = obs[0, -1].transpose(1, 2, 0) if self.args.obs == "pixels" else (envs.render() or [None])[0]
@@ -116,7 +124,7 @@ class Evaluator:
 
     @torch.no_grad()
     def record(self, policy: Callable, path: Path, step: int) -> None:
-        """Film one episode, on pixels as the agent sees it, and one OOD as NAME_ood.mp4. Needs `capture_video`."""
+        """With `capture_video`, film one episode, on pixels as the agent sees it, and one OOD as NAME_ood.mp4."""
         for where, envs in self._filmed.items():
             obs, _ = envs.reset(seed=stream_seed(self.args.seed, "video", step))
             with path.with_stem(path.stem + where).open("wb") as file, av.open(file, "w", format="mp4") as container:

@@ -6,11 +6,10 @@ import math
 import numpy as np
 from tqdm import tqdm
 
-from ._errors import require
-from ._seeds import stream_seed
 from .envs import make_envs
+from .errors import require
 from .flags import EnvArgs
-from .noise import Noise
+from .noise import Noise, stream_seed
 
 
 def _uniform_transitions(args: EnvArgs, noise: Noise, steps: int) -> list[np.ndarray]:

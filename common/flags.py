@@ -1,23 +1,27 @@
-"""The flags that define an environment, and their checks."""
+"""The flags of a task and of a run, which every script has, and their checks."""
 
 import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated, Any, Literal
 
-from ._errors import RunError as RunError
-from ._errors import require
-from ._seeds import stream_seed as stream_seed
+import torch
+import tyro
+
+from .backgrounds import BANK_VERSION
+from .errors import require
 
 AUTO: Any = None  # a default that depends on other flags; __post_init__ fills it in, and replace() keeps that value
 # walker-walk, walker/walk or dm_control/walker-walk-v0. Any other id that ends in -vN is Gymnasium's.
 _DMC_ID = re.compile(r"(?:dm_control/(?=.*-v0$)|(?!.*-v\d+$))([a-z]\w*)[-/](\w+)(?:-v0)?")
 _REPEATS = {"cartpole-swingup": 8, "cartpole-swingup_sparse": 8}
 _REPEATS |= {"finger-spin": 2, "walker-stand": 2, "walker-walk": 2, "walker-run": 2}
-_PATHS = ("background_dir", "eval_background_dir", "run_dir", "load")  # the last two are the scripts'
-_LIMITS = {"noise_dim": 10_000, "num_envs": 1_000, "frame_stack": 64, "eval_episodes": 10_000, "shadow_size": 8192}
+_CORES = torch.get_num_threads()
+_PATHS = ("background_dir", "eval_background_dir", "run_dir", "load")
+_LIMITS = {"noise_dim": 10_000, "num_bodies": 1_000, "num_envs": 1_000, "eval_episodes": 10_000}
+_LIMITS |= {"frame_stack": 64, "shadow_size": 8192}
 _POSITIVE = ["noise_std", "projection_std", "eval_noise_std", "background_frames", "action_repeat", *_LIMITS]
 
 
@@ -25,8 +29,10 @@ _POSITIVE = ["noise_std", "projection_std", "eval_noise_std", "background_frames
 class EnvArgs:
     env_id: str = "cartpole-swingup"  # a DMC task, or a Gymnasium id with bounded box actions
     obs: Literal["state", "pixels"] = "state"  # what the agent sees
-    noise: Literal["none", "gaussian", "projection", "image", "image-gray", "video", "video-gray"] = "gaussian"
-    """the distraction; projection is for state, images and videos for pixels"""
+    noise: Literal["none", "gaussian", "projection", "bodies", "image", "image-gray", "video", "video-gray"] = (
+        "gaussian"
+    )
+    """the distraction; projection and bodies are for state, images and videos for pixels"""
     noise_mean: float = 0.0  # mean of the Gaussian noise
     noise_std: float = 1.0  # standard deviation of the Gaussian noise
     noise_dim: int = 32  # how many noise values are appended to the state
@@ -44,10 +50,13 @@ class EnvArgs:
     eval_episodes: int = 10  # episodes in an evaluation
     workers: int = 0  # processes that simulate and render; 0 does both in this process
     capture_video: bool = False  # save a clip of one episode at each checkpoint
-    noise_correlation: float = field(default=0.0, kw_only=True)  # of each appended value with its last, in [0, 1)
-    noise_seed: int | None = field(default=None, kw_only=True)  # draws the matrix or the backgrounds; by default --seed
-    camera: int = field(default=0, kw_only=True)  # the DMC camera that draws; 2 suits the quadruped
-    shadow_size: int | None = field(default=None, kw_only=True)  # side of DMC's shadow map; 512 draws faster on a CPU
+    _: KW_ONLY
+    noise_correlation: float = 0.0  # of each appended value with its last, in [0, 1)
+    num_bodies: int = 8  # how many other copies of the task --noise bodies appends
+    noise_seed: int | None = None  # draws the matrix, the bodies or the backgrounds; by default --seed
+    camera: int = 0  # the DMC camera that draws; 2 suits the quadruped
+    shadow_size: int | None = None  # side of DMC's shadow map; 512 draws faster on a CPU
+    bank_version: tyro.conf.Suppress[int] = BANK_VERSION  # no flag: a stored run sets it, to keep its backgrounds
 
     def __post_init__(self) -> None:
         if task := _DMC_ID.fullmatch(self.env_id):
@@ -66,6 +75,10 @@ class EnvArgs:
     def has_bank(self) -> bool:
         return self.noise.startswith(("image", "video"))
 
+    @property
+    def seed_of_noise(self) -> int:
+        return self.seed if self.noise_seed is None else self.noise_seed
+
     def unused(self) -> dict[str, str]:
         """The flags that have no effect in this setting, each with the reason."""
         by_noise = []
@@ -74,9 +87,11 @@ class EnvArgs:
             by_noise += ["eval_noise_mean", "eval_noise_std"]
         if self.noise != "projection":
             by_noise += ["projection_std"]
+        if self.noise != "bodies":
+            by_noise += ["num_bodies"]
         if not self.has_bank:
             by_noise += ["background_dir", "eval_background_dir", "background_frames"]
-        if not self.has_bank and self.noise != "projection":
+        if self.noise in ("none", "gaussian"):
             by_noise += ["noise_seed"]
         by_obs = ["noise_dim", "noise_correlation"] if self.obs == "pixels" else ["image_size", "frame_stack"]
         unused = dict.fromkeys(by_noise, f"with --noise {self.noise}") | dict.fromkeys(by_obs, f"with --obs {self.obs}")
@@ -88,39 +103,54 @@ class EnvArgs:
         """Refuse to ignore any of these flags: each must have its default."""
         for name in names:
             default = getattr(type(self), name)
-            require(
-                getattr(self, name) == default, f"{_flag(name)} has no effect {reason}. Keep its default, {default}."
-            )
+            remedy = f"Keep its default, {default}"
+            require(getattr(self, name) == default, f"{spell(name)} has no effect {reason}. {remedy}.")
+
+    def at_most(self, **limits: float) -> None:
+        for name, limit in limits.items():
+            value = getattr(self, name)
+            require(value is None or value <= limit, f"{spell(name)} is {value}. Give at most {limit}.")
 
     def check_named(self, positive: Sequence[str] = (), non_negative: Sequence[str] = ()) -> None:
         """Refuse bad environment flags. Of a subclass's flags, only those named here are checked."""
         pixels = self.obs == "pixels"
         require(pixels or not self.has_bank, f"--noise {self.noise} replaces a background. Add --obs pixels.")
-        require(not pixels or self.noise != "projection", "--noise projection mixes a state vector. Use --obs state.")
+        for_state = self.noise in ("projection", "bodies")
+        require(not (pixels and for_state), f"--noise {self.noise} adds to a state vector. Use --obs state.")
         for name, reason in self.unused().items():
             self.refuse([name], reason)
         positive = [*_POSITIVE, *positive]
         non_negative = ["seed", "noise_seed", "workers", "camera", *non_negative]
         for name, value in vars(self).items():
-            given = f"{_flag(name)} is {value!r}."
+            given = f"{spell(name)} is {value!r}."
             require(name not in (*_PATHS, "exp_name") or value != "", f"{given} Give a value, or leave the flag out.")
             if value is not None and name in (*positive, *non_negative, "noise_mean", "eval_noise_mean"):
                 require(math.isfinite(value), f"{given} Give a finite number.")
                 require(value > 0 or name not in positive, f"{given} Give a number above 0.")
                 require(value >= 0 or name not in non_negative, f"{given} Give 0 or more.")
-                require(value <= _LIMITS.get(name, math.inf), f"{given} Give at most {_LIMITS.get(name)}.")
         require(0 <= self.noise_correlation < 1, "--noise-correlation is out of range. Give 0 or more, and below 1.")
         require(15 <= self.image_size <= 480, f"--image-size is {self.image_size}. Give 15 to 480.")
-        require(self.workers <= self.num_envs, f"--workers exceeds --num-envs. Give at most {self.num_envs}.")
-
-    def check(self, may_be_zero: tuple[str, ...] = ()) -> None:
-        """check_named, for all of a subclass's numbers: each must be positive unless its name ends in `may_be_zero`."""
-        numbers = [name for name, value in vars(self).items() if type(value) in (int, float)]
-        numbers = [name for name in numbers if not name.endswith(("_mean", "noise_correlation"))]
-        may_be_zero = ("seed", "workers", "camera", "image_shift", *may_be_zero)
-        non_negative = [name for name in numbers if name.endswith(may_be_zero)]
-        self.check_named([name for name in numbers if name not in non_negative], non_negative)
+        self.at_most(**_LIMITS, workers=self.num_envs)
 
 
-def _flag(name: str) -> str:
+@dataclass
+class RunArgs(EnvArgs):
+    """Where and how a run goes, which has no bearing on what it learns."""
+
+    run_dir: str | None = None  # the run's folder, by default a new one under runs/; the same run there is resumed
+    load: str | None = None  # a run's folder: its flags become the defaults, and its weights the start
+    keep_replay: bool = False  # keep the replay data of a finished run, so that it can be extended
+    device: str = "auto"  # auto, cpu, cuda or cuda:N
+    threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
+    compile: Annotated[bool | None, tyro.conf.DisallowNone] = None
+    """compile the update; by default in long state runs on the CPU, if that works"""
+    cuda_graph: bool = False  # capture the update as a CUDA graph, and overlap it with simulation
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threads is AUTO:
+            self.threads = _CORES if self.obs == "pixels" else 1
+
+
+def spell(name: str) -> str:
     return "--" + name.replace("_", "-")

@@ -1,31 +1,27 @@
-"""The distractions, and a wrapper that adds one to any Gymnasium environment."""
+"""The distractions, and a wrapper that adds one to any Gymnasium environment. This file works alone."""
 
-import contextlib
 import functools
-import hashlib
 import itertools
+import statistics
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
-import torch
 from numpy.random import Generator
-
-from ._errors import RunError, require, warn
-from ._seeds import stream_seed
-from .backgrounds import load_bank
-from .files import recorded
-from .flags import EnvArgs
 
 _LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the bank if there is one. Convert yours."
 
 
+def stream_seed(seed: int, stream: str, step: int = 0) -> int:
+    """The seed of one named random stream at one step of a run. 31 bits, so environment i can add i to it."""
+    return int(np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed]).generate_state(1)[0] >> 1)
+
+
 class Noise:
     """No noise. A subclass says how clean observations are corrupted."""
-
-    fixed = False  # whether an environment shows the same noise for a whole run
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
         """A batch of clean observations, each under fresh noise."""
@@ -36,8 +32,8 @@ class Noise:
         return lambda frame: self(frame, rng)
 
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
-        """Whether the observations can be these clean ones under this noise."""
-        return np.allclose(observations, clean)
+        """Whether the observations can be these clean ones under this noise. Your own subclass needs none."""
+        return np.allclose(observations[..., : clean.shape[-1]], clean, atol=1e-3 * abs(observations).mean())
 
 
 @dataclass
@@ -67,10 +63,10 @@ class GaussianNoise(Noise):
         return np.concatenate([clean, values], axis=-1, dtype=np.float32)
 
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
-        state, values = np.split(observations, [-self.dim], axis=-1)
+        values = observations[..., -self.dim :]
         spread = np.sqrt(np.mean((values - self.mean) ** 2)) / self.std
         too_few = values.size * (1 - self.correlation) < 100  # to tell their spread
-        return np.allclose(state, clean, atol=1e-3 * abs(observations).mean()) and (too_few or 0.5 < spread < 2)
+        return super().explains(observations, clean) and (too_few or 0.5 < spread < 2)
 
 
 @dataclass
@@ -97,21 +93,41 @@ def _matrix(seed: int, std: float, size: int) -> np.ndarray:
     return np.random.default_rng(seed).normal(0, std, (size, size))
 
 
+@dataclass
+class Bodies(Noise):
+    """Append the states of `count` other copies of the task, played back from a bank of shape (episodes, steps, D)."""
+
+    bank: np.ndarray
+    count: int = 8
+
+    def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
+        states = rng.choice(self.bank.reshape(-1, self.bank.shape[-1]), (*clean.shape[:-1], self.count))
+        return np.concatenate([clean, states.reshape(*clean.shape[:-1], -1)], axis=-1, dtype=np.float32)
+
+    def episode(self, rng: Generator) -> Callable[[np.ndarray], np.ndarray]:
+        chosen = rng.integers(len(self.bank), size=self.count)
+        step = itertools.count()
+        return lambda frame: np.concatenate([frame, *self.bank[chosen, next(step)]], dtype=np.float32)
+
+
 def is_blue(frames: np.ndarray) -> np.ndarray:
     """(..., 1, H, W): the pixels whose blue exceeds red and green. In DMC: sky, floor and blue joint markers."""
-    require(frames.dtype == np.uint8 and frames.shape[-3:-2] == (3,), _LAYOUT)
+    if frames.dtype != np.uint8 or frames.shape[-3:-2] != (3,):
+        raise ValueError(_LAYOUT)
     red, green, blue = np.split(frames, 3, axis=-3)
     return blue > np.maximum(red, green)
 
 
 def _overlay(frames: np.ndarray, background: np.ndarray) -> np.ndarray:
-    require(frames.shape[-2:] == background.shape[-2:], _LAYOUT)
+    if frames.shape[-2:] != background.shape[-2:]:
+        raise ValueError(_LAYOUT)
     return frames + is_blue(frames).view(np.uint8) * (background - frames)  # uint8 wraps, so this is a fast np.where
 
 
 def _stacks(clean: np.ndarray) -> np.ndarray:
     """A batch as (B, stack, 3, H, W), whether the stack has an axis of its own or lies in the channels."""
-    require(clean.ndim >= 3 and clean.shape[-3] % 3 == 0 and clean.shape[-1] != 3, _LAYOUT)
+    if clean.ndim < 3 or clean.shape[-3] % 3 or clean.shape[-1] == 3:
+        raise ValueError(_LAYOUT)
     return clean.reshape(len(clean) if clean.ndim > 3 else 1, -1, 3, *clean.shape[-2:])
 
 
@@ -120,7 +136,8 @@ class PixelNoise(Noise):
 
     def explains(self, observations: np.ndarray, clean: np.ndarray) -> bool:
         blue = is_blue(_stacks(clean))
-        require(blue.any(), "These frames have no blue, so a background replaces nothing. Paint theirs blue.")
+        if blue.mean() < 0.5:
+            raise ValueError(f"{1 - blue.mean():.0%} of these frames has no blue to replace. Paint their background.")
         return observations.dtype == np.uint8 and bool((blue | _stacks(observations == clean)).all())
 
 
@@ -144,31 +161,28 @@ class GaussianBackground(PixelNoise):
 @functools.lru_cache(8)
 def _quantiles(mean: float, std: float) -> np.ndarray:
     """65,536 equally likely levels of the clipped normal. Looking one up is much faster than drawing it."""
-    normal = torch.special.ndtri((torch.arange(2**16, dtype=torch.float64) + 0.5) / 2**16).numpy()
+    normal = np.vectorize(statistics.NormalDist().inv_cdf)((np.arange(2**16) + 0.5) / 2**16)
     return (255 * (mean + std * normal)).clip(0, 255).astype(np.uint8)
 
 
+@dataclass
 class Background(PixelNoise):
     """Play a bank of frames (N, 3, H, W) behind the body, or show the one picture with the given index."""
 
-    def __init__(self, bank: np.ndarray, picture: int | None = None, files: tuple[str, ...] = ()):
-        self.bank = bank
-        self.picture = picture
-        self.files = files
-        self.fixed = picture is not None
+    bank: np.ndarray
+    picture: int | None = None
+    files: tuple[str, ...] = ()  # where the frames came from
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
         stacks = _stacks(clean)
-        index = rng.integers(len(self.bank), size=(len(stacks), 1)) + np.arange(1 if self.fixed else stacks.shape[1])
+        start = rng.integers(len(self.bank), size=(len(stacks), 1))
+        index = start + np.arange(stacks.shape[1]) if self.picture is None else start
         return _overlay(stacks, self.bank[index % len(self.bank)]).reshape(clean.shape)
 
     def episode(self, rng: Generator) -> Callable[[np.ndarray], np.ndarray]:
         start = int(rng.integers(len(self.bank)))
         index = itertools.count(start) if self.picture is None else itertools.repeat(self.picture)
         return lambda frame: _overlay(frame, self.bank[next(index) % len(self.bank)])
-
-    def sha256(self) -> str:
-        return hashlib.sha256(self.bank.tobytes()).hexdigest()
 
 
 class NoisyObservation(gym.Wrapper):
@@ -192,45 +206,3 @@ class NoisyObservation(gym.Wrapper):
     def step(self, action: Any) -> tuple[np.ndarray, SupportsFloat, bool, bool, dict]:
         clean, reward, terminated, truncated, info = self.env.step(action)
         return self._corrupt(clean), reward, terminated, truncated, info | {"clean": clean.copy()}
-
-
-def _make_background(args: EnvArgs, seed: int, stream: str, by_ffmpeg: bool) -> Background:
-    rng = np.random.default_rng(stream_seed(seed, f"{stream} bank"))
-    flag = "--background-dir" if stream == "train" else "--eval-background-dir"
-    gray = args.noise.endswith("gray")
-    bank, files = load_bank(args.background_dir, args.background_frames, args.image_size, gray, rng, flag, by_ffmpeg)
-    require(len(bank) > 1, f"{flag} gives one frame, so every encoder would score a DF of 1. Use two or more.")
-    return Background(bank, int(rng.integers(len(bank))) if args.noise.startswith("image") else None, files)
-
-
-def _noise_seed(flags: dict[str, Any]) -> int:
-    return flags["seed"] if flags.get("noise_seed") is None else flags["noise_seed"]
-
-
-def make_noise(args: EnvArgs, stream: str = "train") -> Noise:
-    """The noise that the flags describe. Each `stream` draws its own bank, but all share the projection matrix."""
-    seed = _noise_seed(vars(args))
-    loaded = getattr(args, "load", None)
-    source = recorded("args", loaded)
-    if source.get("noise") == args.noise and "noise_seed" not in args.unused() and _noise_seed(source) != seed:
-        warn(f"this {args.noise} is drawn anew, and is not the loaded run's. Give --noise-seed {_noise_seed(source)}.")
-    if args.has_bank:
-        background = _make_background(args, seed, stream, by_ffmpeg=False)
-        hashes = [bank["sha256"] for bank in recorded("backgrounds", getattr(args, "run_dir", None), loaded)]
-        if hashes and background.sha256() not in hashes:  # a run whose pictures FFmpeg read keeps that very bank
-            with contextlib.suppress(RunError):
-                if (older := _make_background(args, seed, stream, by_ffmpeg=True)).sha256() in hashes:
-                    warn("as when this run began, FFmpeg reads all of its backgrounds, skipped ones included")
-                    return older
-            if stream == "train" and loaded:
-                warn("these backgrounds differ from the loaded run's, so its ID evaluation is not in distribution")
-        return background
-    if args.noise == "none":
-        return Noise()
-    if args.obs == "pixels":
-        return GaussianBackground(args.noise_std, args.noise_mean)
-    values = args.noise_dim, args.noise_std, args.noise_mean
-    if args.noise == "projection":
-        matrix_seed = stream_seed(seed, "projection")
-        return ProjectedNoise(*values, args.projection_std, matrix_seed, correlation=args.noise_correlation)
-    return GaussianNoise(*values, correlation=args.noise_correlation)

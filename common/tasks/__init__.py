@@ -6,9 +6,8 @@ from ..flags import EnvArgs
 from ._dmc import DMCTask, SmoothCartpole
 from ._gymnasium import GymnasiumTask
 from ._opengl import import_suite
-from ._trial import try_task
 
-__all__ = ["import_suite", "make_task", "try_task"]
+__all__ = ["import_suite", "make_task"]
 
 
 def make_task(args: EnvArgs, render: bool = False, index: int = 0) -> gym.Env:

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .._errors import RunError, require
+from ..errors import RunError, require
 from ..flags import EnvArgs
 from ._opengl import import_suite, renderer_name, require_unforked
 
@@ -50,11 +50,7 @@ class DMCTask(gym.Env):
         require(not args.camera or args.camera < cameras, f"--camera: {args.env_id} has {cameras}. Give a lower one.")
         if args.shadow_size is not None:
             self._model.vis.quality.shadowsize = args.shadow_size  # before the context, which allocates the map
-        if draws:
-            require_unforked()
-            with self.physics.contexts.gl.make_current() as context:
-                name = context.call(renderer_name)
-            self.metadata["renderer"] = f"{sys.modules['dm_control._render'].BACKEND}: {name}"
+        self._cameras: dict[int, Any] = {}  # by size. OpenGL starts with the first, so a fork before that can draw
         self.action_space = gym.spaces.Box(-1, 1, spec.shape)
         if args.obs == "pixels":
             self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
@@ -71,6 +67,8 @@ class DMCTask(gym.Env):
         if seed is not None:
             self.task.random.seed(seed % 2**32)
         self._steps = 0
+        if self.args.env_id == "quadruped-escape":  # which uploads its terrain
+            require_unforked()
         with self.physics.reset_context():
             self.task.initialize_episode(self.physics)
         return self._observe(), {}
@@ -100,8 +98,20 @@ class DMCTask(gym.Env):
         return sum(readings)
 
     def render(self, size: int = 256) -> Any:
+        """dm_control's own picture, from a scene that is kept."""
         require_unforked()
-        return self.physics.render(size, size, camera_id=self.args.camera)
+        if size not in self._cameras:
+            camera_class = sys.modules["dm_control.mujoco"].Camera
+            self._cameras[size] = camera_class(self.physics, size, size, self.args.camera, None, self._spare_floor)
+            with self.physics.contexts.gl.make_current() as context:
+                self.metadata["renderer"] = f"{sys.modules['dm_control._render'].BACKEND}: {context.call(renderer_name)}"
+        return self._cameras[size].render().copy()
+
+    def _spare_floor(self, physics: Any, scene: Any) -> None:
+        """Nothing lies below the floor, yet drawing its shadow takes up to half of a frame's time."""
+        for geom in scene.geoms[: scene.ngeom]:
+            if geom.type == self._mujoco.mjtGeom.mjGEOM_PLANE:
+                geom.category = self._mujoco.mjtCatBit.mjCAT_DECOR  # which casts none
 
     def close(self) -> None:
         self.physics.free()

@@ -4,6 +4,9 @@ import contextlib
 import math
 import os
 import random
+import re
+import sys
+import traceback
 from collections.abc import Iterator
 from typing import Any
 from unittest.mock import patch
@@ -15,28 +18,57 @@ import torch.nn.functional as F
 from gymnasium.utils import seeding
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from .._errors import require
-from .._seeds import stream_seed
+from ..errors import RunError, require
 from ..flags import EnvArgs
+from ..noise import stream_seed
 from ._dmc import DIVERGED, unknown_task
 from ._opengl import find_renderer, renderer_name, require_unforked
 
 _UNBOUNDED = 1e8  # a bound this large stands for none
-_PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first or last. Convert yours."
+_PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first or last, and not stacked."
 _use_opengl: set[str] = set()  # the tasks that have drawn through MuJoCo here
+
+
+def _refuse_wrappers(env: Any, flag: str, pixels: bool) -> None:
+    while isinstance(env, gym.Wrapper):
+        found = f"{flag} has the wrapper {type(env).__name__}"
+        running = any(type(each).__name__ == "RunningMeanStd" for each in vars(env).values())  # Gymnasium's or a copy
+        unsaved = "whose running statistics no checkpoint holds, so returns, resume and --load would be wrong"
+        require(not running, f"{found}, {unsaved}. Take it out, and scale by constants.")
+        stacks = pixels and isinstance(env, gym.wrappers.FrameStackObservation)
+        require(not stacks, f"{found}, whose frames would be read as colours. Take it out, and use --frame-stack.")
+        env = env.env
+
+
+def _aim(renderer: Any) -> None:
+    """Gymnasium aims its camera once, at wherever a first reset leaves the body. Give every copy the same view."""
+    mujoco = sys.modules["mujoco"]
+    if renderer.camera_id == -1:  # the free camera, which stays if the model has none that follows the body
+        renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
+    at_rest = mujoco.MjData(renderer.model)
+    mujoco.mj_kinematics(renderer.model, at_rest)
+    renderer.default_cam_config = {"lookat": np.median(at_rest.geom_xpos, 0)} | (renderer.default_cam_config or {})
+    if renderer.viewer:
+        renderer._set_cam_config()
 
 
 class GymnasiumTask(gym.Wrapper):
     def __init__(self, args: EnvArgs, render: bool = False, index: int = 0):
         draws = render or args.obs == "pixels"
-        if draws and "MUJOCO_GL" not in os.environ and (backend := find_renderer(None)):
+        backend, fault = find_renderer(os.environ.get("MUJOCO_GL")) if draws else (None, "")
+        if backend:
             os.environ["MUJOCO_GL"] = backend  # a MuJoCo task reads it at its first frame
         self._renderer: Any = None
         try:
             env = self._make(args, render, stream_seed(args.seed, "construction", index))
-        except (gym.error.Error, ImportError, TypeError, ValueError) as error:
-            raise unknown_task(args.env_id, str(error)) from error
+        except Exception as error:
+            in_opengl = re.search("OpenGL|mujoco_rendering|gl_context", traceback.format_exc())
+            require(not (fault and in_opengl), f"--env-id {args.env_id} needs OpenGL, but {fault}")
+            if isinstance(error, gym.error.Error | ImportError | TypeError | ValueError):
+                raise unknown_task(args.env_id, str(error)) from error
+            raise
         flag = f"--env-id {args.env_id}"
+        _refuse_wrappers(env, flag, args.obs == "pixels")
         require(env.spec and env.spec.max_episode_steps, f"{flag} has no time limit. Register max_episode_steps.")
         actions: Any = env.action_space
         continuous = isinstance(actions, gym.spaces.Box) and actions.dtype is not None and actions.dtype.kind == "f"
@@ -70,8 +102,11 @@ class GymnasiumTask(gym.Wrapper):
         with self._own_globals(), no_entropy:
             env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
             self._renderer = getattr(env.unwrapped, "mujoco_renderer", None)
-            if self._renderer and args.obs == "pixels":
-                env.reset()  # its first frame opens a context, and places the camera
+            if self._renderer:
+                _aim(self._renderer)
+            if self._renderer and (render or args.obs == "pixels"):
+                env.reset()
+                env.render()  # its first frame opens a context
                 _use_opengl.add(args.env_id)
                 require_unforked()
         self._seed_globals(None)
@@ -83,23 +118,32 @@ class GymnasiumTask(gym.Wrapper):
 
     def _seed_globals(self, seed: int | None) -> None:
         seed = None if seed is None else stream_seed(seed, "global draws")
-        self._numpy_stream = np.random.MT19937(seed)
+        self._numpy_stream: Any = np.random.MT19937(seed)
         self._python_stream = random.Random(seed).getstate()
+        self._torch_streams = {
+            each: torch.Generator(each.device).manual_seed(random.Random(seed).getrandbits(32)).get_state()
+            for each in (torch.default_generator, *torch.cuda.default_generators)
+        }
 
-    @contextlib.contextmanager
-    def _own_globals(self) -> Iterator[None]:
-        """Inside, np.random and random are this copy's own streams, and so is the OpenGL context of a MuJoCo task."""
-        if viewer := self._viewer():
-            viewer.make_context_current()  # Gymnasium draws into that of whichever copy was built last
+    def _swap_globals(self) -> None:
         numpy_stream, python_stream = get_bit_generator(), random.getstate()
         set_bit_generator(self._numpy_stream)
         random.setstate(self._python_stream)
+        self._numpy_stream, self._python_stream = numpy_stream, python_stream
+        for generator, state in self._torch_streams.items():
+            self._torch_streams[generator] = generator.get_state()
+            generator.set_state(state)
+
+    @contextlib.contextmanager
+    def _own_globals(self) -> Iterator[None]:
+        """Inside, the global streams of NumPy, Python and torch are this copy's own, and so is the OpenGL context."""
+        if viewer := self._viewer():
+            viewer.make_context_current()  # Gymnasium draws into that of whichever copy was built last
+        self._swap_globals()
         try:
             yield
         finally:
-            self._python_stream = random.getstate()
-            set_bit_generator(numpy_stream)
-            random.setstate(python_stream)
+            self._swap_globals()
 
     def _convert(self, obs: np.ndarray) -> np.ndarray:
         if self.args.obs == "state":
@@ -123,6 +167,8 @@ class GymnasiumTask(gym.Wrapper):
         with self._own_globals():
             for _ in range(self.args.action_repeat):
                 obs, reward, terminated, truncated, _ = self.env.step(action)
+                if np.size(reward) != 1:
+                    raise RunError(f"{self.args.env_id} gives {np.size(reward)} rewards a step. Sum them into one.")
                 total += float(np.asarray(reward).item())
                 if terminated or truncated:
                     break

@@ -3,34 +3,41 @@
 import functools
 import importlib
 import os
+import re
 import subprocess
 import sys
 from typing import Any
 from unittest.mock import patch
 
-from .._errors import RunError, require
+from ..errors import RunError, require
 
+_SETTINGS = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "MUJOCO_EGL_DEVICE_ID")
 _PROBE = "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco/>').render(8, 8)"
 
 
 @functools.cache
-def find_renderer(wanted: str | None) -> str | None:
-    """The first backend that can draw. Each is tried in its own process, since a bad one can crash it."""
+def find_renderer(wanted: str | None) -> tuple[str | None, str]:
+    """The first backend that can draw, or else why none can. Each is tried in its own process, which it may crash."""
+    faults = []
     for backend in [wanted] if wanted else ["egl", "osmesa"] if sys.platform == "linux" else ["glfw"]:
         environment = os.environ | {"MUJOCO_GL": backend}
-        if subprocess.run([sys.executable, "-c", _PROBE], env=environment, capture_output=True).returncode == 0:
+        trial = subprocess.run([sys.executable, "-c", _PROBE], env=environment, capture_output=True, text=True)
+        if not trial.returncode:
             importlib.import_module("torch._dynamo")  # loads triton, which crashes if it comes after Mesa
-            return backend
-    return None
+            return backend, ""
+        errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", trial.stderr.partition("Exception ignored")[0])
+        faults.append(f"{backend} fails with {errors[-1] if errors else f'exit status {trial.returncode}'}")
+    settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
+    remedy = f"Unset {' and '.join(settings)}, or install" if settings else "Install"
+    return None, f"{'; '.join(faults)}. {remedy} OSMesa: apt install libosmesa6"
 
 
 def import_suite(draws: str | None = None) -> Any:
     """Import dm_control, which picks its renderer then. `draws` names the flag that needs one, if any."""
     if "dm_control.suite" not in sys.modules:
         wanted = os.environ.get("MUJOCO_GL")
-        backend = find_renderer(wanted) if draws or wanted else None
-        remedy = f"Unset MUJOCO_GL={wanted}, or install" if wanted else "Install"
-        require(backend or not draws, f"{draws} needs OpenGL, and none works. {remedy} OSMesa: apt install libosmesa6")
+        backend, fault = find_renderer(wanted) if draws or wanted else (None, "")
+        require(backend or not draws, f"{draws} needs OpenGL, but {fault}")
         with patch.dict(os.environ, MUJOCO_GL=backend or "disable"):
             importlib.import_module("dm_control.suite")
     if draws and sys.modules["dm_control._render"].BACKEND in (None, "off"):

@@ -1,15 +1,15 @@
 """Run a commit and the working tree side by side, and compare their weights and evaluations digit by digit."""
 
-import csv
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import pandas as pd
 import torch
 import tyro
 
-_ROOT = Path(__file__).resolve().parents[2]
+_ROOT = Path(__file__).resolve().parents[1]
 _FLAGS = "--action-repeat 25 --num-envs 2 --learning-starts 40 --batch-size 16 --hidden-dim 32 --eval-episodes 2"
 _FLAGS += " --eval-frequency 80 --total-timesteps 160 --device cpu --threads 1"
 _CASES = [
@@ -24,9 +24,11 @@ _CASES = [
     "mico --no-target-trick",
     "simsr --basic --zp-coef 0",
     "simsr --ensemble-size 3 --rp-coef 1",
+    "simsr --obs pixels --image-size 16 --image-shift 2 --shadow-size 16 --action-repeat 100",
 ]
 _DRIVER = """
 import importlib, sys
+importlib.import_module("common.tasks").import_suite("the last case")
 for index, case in enumerate(sys.argv[3:]):
     method, *flags = case.split()
     script = importlib.import_module(f"algos.{method}_continuous")
@@ -34,17 +36,15 @@ for index, case in enumerate(sys.argv[3:]):
 """
 
 
-def _same(old: Path, new: Path) -> bool:
-    """Whether `new` has every weight and every cell of eval.csv that `old` has."""
+def _differences(old: Path, new: Path) -> list[str]:
+    """The weights, and the columns of `old`'s eval.csv, if `new` has other ones."""
     before, after = (torch.load(each / "checkpoint.pt", weights_only=True)["agent"] for each in (old, new))
-    old_rows, new_rows = (list(csv.DictReader((each / "eval.csv").read_text().splitlines())) for each in (old, new))
+    old_rows, new_rows = (pd.read_csv(each / "eval.csv", dtype=str) for each in (old, new))
     same_weights = before.keys() == after.keys() and all(before[name].equal(after[name]) for name in before)
-    if len(old_rows) != len(new_rows):
-        return False
-    return same_weights and all(a.items() <= b.items() for a, b in zip(old_rows, new_rows, strict=True))
+    return ["weights"] * (not same_weights) + [name for name in old_rows if not old_rows[name].equals(new_rows[name])]
 
 
-def _main(commit: str = "7d344be") -> None:
+def _main(commit: str = "HEAD") -> None:
     with tempfile.TemporaryDirectory() as scratch:
         archive = subprocess.run(["git", "archive", commit, "algos", "common"], cwd=_ROOT, stdout=subprocess.PIPE)
         if archive.returncode:
@@ -57,9 +57,9 @@ def _main(commit: str = "7d344be") -> None:
         if any([side.wait() for side in sides]):  # noqa: C419  # wait for both
             sys.exit("error: a run failed; see its message above.")
         folders = {case: (Path(scratch, "old", str(i)), Path(scratch, "new", str(i))) for i, case in enumerate(_CASES)}
-        different = [case for case in _CASES if not _same(*folders[case])]
-    for case in different:
-        print(f"differs: {case}")
+        different = {case: found for case in _CASES if (found := _differences(*folders[case]))}
+    for case, found in different.items():
+        print(f"{case} differs in {', '.join(found)}")
     print(f"{len(_CASES) - len(different)} of {len(_CASES)} runs have the digits of {commit}.")
     sys.exit(bool(different))
 
