@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3.12 python3.11 python3 python; do \
 BIN = .venv/bin
 PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal
 # The commit whose digits test-digits compares with the working tree's.
-export COMMIT ?= 7d344be
+export COMMIT ?= HEAD
 # $(call apt,PACKAGES): install those that are missing, when run as root on Debian or Ubuntu.
 apt = if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && ! dpkg -s $(1) >/dev/null 2>&1; then \
 	apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $(1); fi
@@ -37,7 +37,7 @@ test-compiled: .venv/requirements-dev.txt
 	$(PYTEST) -m compiled
 
 test-digits: install
-	$(BIN)/python benchmark/evidence/same_digits.py --commit "$$COMMIT"
+	$(BIN)/python tests/same_digits.py --commit "$$COMMIT"
 
 test-gpu: .venv/requirements-dev.txt
 	$(BIN)/python benchmark/evidence/gpu_check.py

@@ -15,6 +15,7 @@ Kemertas and Aumentado-Armstrong (NeurIPS 2021), as studied by Luo et al. (RLC 2
     python algos/rdbc_continuous.py --noise-std 4
 
 In order: the flags, the method, networks, replay, the update, the training loop, and last the checks of the flags.
+Read the method, `Agent.learn` and `train` first. Replay, and all that follows `train`, can wait.
 """
 
 import copy
@@ -91,9 +92,7 @@ class Args(RunArgs):  # which has the flags of the task, the noise and the machi
 
 
 # ---------------------------------------------------- The method ----------------------------------------------------
-# To paste this section elsewhere, bring torch, F, nn, Tensor, Adam, functools and any Args with the fields that it
-# reads. End your encoder with `normalisation`, and keep averaging its target. A batch needs obs, action, reward and
-# next_obs. Step `optimizer` on the weighted sum of `losses`.
+# This section can be pasted into another agent: docs/reuse.md says what it needs.
 
 
 def huber(a: Tensor, b: Tensor) -> Tensor:
@@ -159,7 +158,7 @@ class Representation(nn.Module):
     def predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         """The mean, before its max norm, and the standard deviation of the next latent."""
         output = self.transition(torch.cat([z, action], dim=-1))
-        if self.args.deterministic_model:  # is σ needed? A constant makes ZP a squared error, and leaves the metric
+        if self.args.deterministic_model:  # is σ needed? As a constant it makes ZP a square, and drops out of d_T
             return output, torch.ones_like(output)
         mu, sigma = output.chunk(2, dim=-1)
         return mu, 1e-4 + (10 - 1e-4) * sigma.sigmoid()
@@ -168,10 +167,9 @@ class Representation(nn.Module):
         """The terms of J, each with its weight. An `if` with a question is an ablation, which the defaults skip."""
         args = self.args
         r = batch.reward.flatten()  # (B,)
-        z = z_other = model_input = self.encoder(batch.obs)  # z = φ(x), (B, latent)
-        if args.isolated and not args.isolated_zp:  # what does the metric do alone?
-            model_input = z.detach()
-        mu, sigma = self.predict(model_input, batch.action)  # P(z, a)
+        z = z_other = self.encoder(batch.obs)  # z = φ(x), (B, latent)
+        metric_only = args.isolated and not args.isolated_zp  # then P must not train φ
+        mu, sigma = self.predict(z.detach() if metric_only else z, batch.action)  # P(z, a)
         losses = {}
         if args.metric_coef:  # (d(z, z̃) − sg[c_R Huber(r − r̃) + c_T min(d(μ, μ̃) + d(σ, σ̃), D)])²
             partner = torch.randperm(len(z), device=z.device)  # [partner] is the tilde
@@ -258,7 +256,7 @@ class Actor(nn.Module):
         log_std = 6 * log_std.tanh() - 4  # in [-10, 2]
         action = (mean + log_std.exp() * eps).tanh()
         log_prob = -0.5 * (eps.square() + math.log(2 * math.pi)) - log_std - (1 - action.square() + 1e-6).log()
-        return action, log_prob.sum(-1)
+        return action, log_prob.sum(-1)  # the Gaussian's, and a last term that corrects it for the tanh
 
 
 class Critics(nn.Module):
@@ -293,7 +291,7 @@ class Replay:
     def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
         obs: Any = envs.single_observation_space
         self.stack = obs.shape[0]
-        self.reach = self.stack  # how many steps back a sample walks
+        self.reach = self.stack  # how many steps back a sample walks; raise it for a loss over several steps
         self.capacity = capacity
         self.output_device = device
         first_frames = capacity // envs.metadata.get("episode_steps", 1)  # with no fixed length, assume the worst
@@ -361,7 +359,7 @@ def random_shift(obs: Tensor, most: int, rng: torch.Generator) -> Tensor:
 
 
 def descend(optimizer: Adam, loss: Tensor) -> None:
-    """zero_grad, backward and step, for the optimiser's parameters and no others."""
+    """zero_grad, backward and step. Unlike loss.backward(), it can be compiled, and skips other networks' weights."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for parameter, grad in zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True):
         parameter.grad = None if grad is None else torch.empty_like(parameter).copy_(grad)  # Adam needs this layout
@@ -376,7 +374,7 @@ class Agent(nn.Module):
         self.action_dim = action_dim
         self.rng = torch.Generator()  # SAC's own stream, so that a method's draws leave an isolated agent alone
         latent_dim, lr, norm = args.latent_dim, args.learning_rate, normalisation(args)
-        if args.isolated:  # the agent is plain SAC, and those three settings go to the second encoder
+        if args.isolated:  # plain SAC acts; --latent-dim, --learning-rate and --layer-norm go to a second encoder
             latent_dim, lr = 50, 1e-3
             norm = [nn.LayerNorm(50)] if args.obs == "pixels" else []
         self.encoder = Encoder(obs_shape, latent_dim, norm)
@@ -387,7 +385,7 @@ class Agent(nn.Module):
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.averaged: list[tuple] = [(self.target_critics, self.critics, args.tau)]  # target, online network, rate
         self.averaged.append((self.target_encoder, self.encoder, args.encoder_tau))
-        self.encoders = {"": self.encoder}  # those whose denoising factor is reported, by column suffix
+        self.encoders = {"": self.encoder}  # evaluation scores how well each ignores noise; keys are column suffixes
         encoder, target_encoder = self.encoder, self.target_encoder
         if args.isolated:
             encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args))
@@ -463,7 +461,8 @@ class Agent(nn.Module):
         action, log_prob = self.actor(features, eps)
         alpha = self.log_alpha.exp()
         actor_loss = (alpha.detach() * log_prob - torch.minimum(*self.critics(z, action))).mean()
-        alpha_loss = alpha * (self.action_dim - log_prob.detach().mean())  # aims at an entropy of -dim(A)
+        target_entropy = -self.action_dim
+        alpha_loss = alpha * (-log_prob.detach().mean() - target_entropy)
         descend(self.optimizers["actor"], actor_loss + alpha_loss)
         return {"actor": actor_loss, "alpha": alpha_loss}
 
@@ -505,7 +504,7 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
             action = agent.act(obs, explore=True).numpy()
         before, step = step, step + args.num_envs
         updates = updates_due(step, args) - updates_due(before, args)
-        early = updates if args.cuda_graph and before else 0  # a GPU makes these while the CPU simulates
+        early = updates if args.cuda_graph and before else 0  # a GPU makes these during envs.step, once it has data
 
         for _ in range(early):
             losses = agent.update(replay.sample(args.batch_size, agent.rng))

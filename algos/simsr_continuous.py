@@ -15,6 +15,7 @@ Zang, Li and Wang (AAAI 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00
     python algos/simsr_continuous.py --noise-std 4
 
 In order: the flags, the method, networks, replay, the update, the training loop, and last the checks of the flags.
+Read the method, `Agent.learn` and `train` first. Replay, and all that follows `train`, can wait.
 """
 
 import copy
@@ -87,9 +88,7 @@ class Args(RunArgs):  # which has the flags of the task, the noise and the machi
 
 
 # ---------------------------------------------------- The method ----------------------------------------------------
-# To paste this section elsewhere, bring torch, F, nn, Tensor, Adam, functools and any Args with the fields that it
-# reads. End your encoder with `normalisation`, and keep averaging its target. A batch needs obs, action, reward and
-# next_obs. Step `optimizer` on the weighted sum of `losses`.
+# This section can be pasted into another agent: docs/reuse.md says what it needs.
 
 
 def distance(z: Tensor, z_other: Tensor) -> Tensor:
@@ -144,29 +143,28 @@ class Representation(nn.Module):
 
     def sample(self, mu: Tensor, sigma: Tensor, member: Tensor) -> Tensor:
         """ẑ′ ~ P(z, a) from one of the models, (B, latent)."""
-        return (mu + sigma * torch.randn(mu.shape[1:], device=mu.device))[member][0]
+        return (mu + sigma * torch.randn(mu.shape[1:], device=mu.device))[member][0]  # `member` has shape (1,)
 
     def losses(self, batch: "Batch") -> dict[str, tuple[float, Tensor]]:
         """The terms of J, each with its weight. An `if` with a question is an ablation, which the defaults skip."""
         args = self.args
         r = batch.reward.flatten()  # (B,)
-        z = z_other = model_input = self.encoder(batch.obs)  # z = φ(x), (B, latent)
-        member = torch.randint(args.ensemble_size, (1,), device=z.device)
-        if args.isolated and not args.isolated_zp:  # what does the metric do alone?
-            model_input = z.detach()
-        mu, sigma = self.predict(model_input, batch.action)  # P(z, a)
+        z = z_other = self.encoder(batch.obs)  # z = φ(x), (B, latent)
+        member = torch.randint(args.ensemble_size, (1,), device=z.device)  # which model samples
+        metric_only = args.isolated and not args.isolated_zp  # then P must not train φ
+        mu, sigma = self.predict(z.detach() if metric_only else z, batch.action)  # P(z, a)
         losses = {}
         if args.metric_coef:  # Huber(d(z, z̃) − sg[c_R |r − r̃| + c_T d(ẑ′, ẑ̃′)])
             partner = torch.randperm(len(z), device=z.device)  # [partner] is the tilde
             with torch.no_grad():
-                mean, std = mu, sigma
                 if args.target_trick:  # does a slower target help?
                     z_other = self.target_encoder(batch.obs)
-                    mean, std = self.predict(z_other, batch.action)
                 if args.basic:  # is the model needed?
                     successor = self.target_encoder(batch.next_obs)
+                elif args.target_trick:
+                    successor = self.sample(*self.predict(z_other, batch.action), member)
                 else:
-                    successor = self.sample(mean, std, member)
+                    successor = self.sample(mu, sigma, member)  # ẑ′
                 target = args.c_r * (r - r[partner]).abs() + args.c_t * distance(successor, successor[partner])
             losses["metric"] = args.metric_coef, self.regress(distance(z, z_other[partner]), target)
         if args.zp_coef:  # −log P(sg φ(x′) | z, a)
@@ -242,7 +240,7 @@ class Actor(nn.Module):
         log_std = 6 * log_std.tanh() - 4  # in [-10, 2]
         action = (mean + log_std.exp() * eps).tanh()
         log_prob = -0.5 * (eps.square() + math.log(2 * math.pi)) - log_std - (1 - action.square() + 1e-6).log()
-        return action, log_prob.sum(-1)
+        return action, log_prob.sum(-1)  # the Gaussian's, and a last term that corrects it for the tanh
 
 
 class Critics(nn.Module):
@@ -277,7 +275,7 @@ class Replay:
     def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
         obs: Any = envs.single_observation_space
         self.stack = obs.shape[0]
-        self.reach = self.stack  # how many steps back a sample walks
+        self.reach = self.stack  # how many steps back a sample walks; raise it for a loss over several steps
         self.capacity = capacity
         self.output_device = device
         first_frames = capacity // envs.metadata.get("episode_steps", 1)  # with no fixed length, assume the worst
@@ -345,7 +343,7 @@ def random_shift(obs: Tensor, most: int, rng: torch.Generator) -> Tensor:
 
 
 def descend(optimizer: Adam, loss: Tensor) -> None:
-    """zero_grad, backward and step, for the optimiser's parameters and no others."""
+    """zero_grad, backward and step. Unlike loss.backward(), it can be compiled, and skips other networks' weights."""
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     for parameter, grad in zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True):
         parameter.grad = None if grad is None else torch.empty_like(parameter).copy_(grad)  # Adam needs this layout
@@ -360,7 +358,7 @@ class Agent(nn.Module):
         self.action_dim = action_dim
         self.rng = torch.Generator()  # SAC's own stream, so that a method's draws leave an isolated agent alone
         latent_dim, lr, norm = args.latent_dim, args.learning_rate, normalisation(args)
-        if args.isolated:  # the agent is plain SAC, and those three settings go to the second encoder
+        if args.isolated:  # plain SAC acts; --latent-dim, --learning-rate and --layer-norm go to a second encoder
             latent_dim, lr = 50, 1e-3
             norm = [nn.LayerNorm(50)] if args.obs == "pixels" else []
         self.encoder = Encoder(obs_shape, latent_dim, norm)
@@ -371,7 +369,7 @@ class Agent(nn.Module):
         self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
         self.averaged: list[tuple] = [(self.target_critics, self.critics, args.tau)]  # target, online network, rate
         self.averaged.append((self.target_encoder, self.encoder, args.encoder_tau))
-        self.encoders = {"": self.encoder}  # those whose denoising factor is reported, by column suffix
+        self.encoders = {"": self.encoder}  # evaluation scores how well each ignores noise; keys are column suffixes
         encoder, target_encoder = self.encoder, self.target_encoder
         if args.isolated:
             encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args))
@@ -447,7 +445,8 @@ class Agent(nn.Module):
         action, log_prob = self.actor(features, eps)
         alpha = self.log_alpha.exp()
         actor_loss = (alpha.detach() * log_prob - torch.minimum(*self.critics(z, action))).mean()
-        alpha_loss = alpha * (self.action_dim - log_prob.detach().mean())  # aims at an entropy of -dim(A)
+        target_entropy = -self.action_dim
+        alpha_loss = alpha * (-log_prob.detach().mean() - target_entropy)
         descend(self.optimizers["actor"], actor_loss + alpha_loss)
         return {"actor": actor_loss, "alpha": alpha_loss}
 
@@ -489,7 +488,7 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
             action = agent.act(obs, explore=True).numpy()
         before, step = step, step + args.num_envs
         updates = updates_due(step, args) - updates_due(before, args)
-        early = updates if args.cuda_graph and before else 0  # a GPU makes these while the CPU simulates
+        early = updates if args.cuda_graph and before else 0  # a GPU makes these during envs.step, once it has data
 
         for _ in range(early):
             losses = agent.update(replay.sample(args.batch_size, agent.rng))

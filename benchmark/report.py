@@ -13,13 +13,16 @@ from _report.views import Report
 
 
 def _agents(runs: pd.DataFrame | None, labels: tuple[str, ...], flag: str) -> tuple[str, ...]:
-    """A label may leave out the flags that all runs share, and spell 1.0 as 1."""
+    """A label may leave out the flags that all runs share, and spell 1.0 as 1. A sweep's folder names one too."""
 
     def words(label: str) -> tuple[str, ...]:
         return tuple(word.removesuffix(".0") for word in label.split())
 
     named = [] if runs is None else runs[["agent", "full_label"]].dropna().drop_duplicates().to_numpy()
     known = {words(label): agent for agent, full in named for label in (agent, full)}
+    for name, agents in [] if runs is None else runs.groupby(runs.folder.map(lambda x: Path(x).parent.name)).agent:
+        if agents.nunique() == 1:
+            known.setdefault(words(str(name)), agents.dropna().iloc[0])
     if any(words(label) not in known for label in labels):
         sys.exit(f"error: {flag} takes labels of the folder's runs: {sorted(set(known.values()))}.")
     return tuple(known[words(label)] for label in labels)
@@ -39,7 +42,7 @@ def _main(
         out: where the report goes; by default FOLDER/report, or runs/paper-report
         only: report just the methods with these labels, as the full report spells them
         paper: set the runs beside the paper's seven methods, and add the views of its published returns
-        contrast: two labels, A and B: does A beat B? More pairs may follow
+        contrast: two labels or folders of the sweep, A and B: does A beat B? More pairs may follow
     """
     if folder is None and not paper:
         sys.exit("error: give a folder of runs, or --paper.")

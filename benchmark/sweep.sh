@@ -3,6 +3,7 @@
 set -eo pipefail
 here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 root=$(dirname "$here")
+readonly here root
 # shellcheck source=benchmark/_sweep/runs.sh
 source "$here/_sweep/runs.sh"
 # shellcheck source=benchmark/_sweep/slurm.sh
@@ -16,15 +17,15 @@ usage: sweep.sh STUDY [options] [-- script flags]
 
 STUDY is a file like those in benchmark/studies, or one of: $(cd "$here/studies" && echo *.sh | sed 's/\.sh//g')
 
-  --algos NAME...            methods; any algos/NAME_continuous.py
+  --algos NAME...            methods; any algos/NAME_continuous.py, or the path of a script
   --envs ID...               tasks
   --seeds N...               the seeds themselves
   --noises KIND[:STD[:DIM]]...  such as gaussian:4, gaussian:1:64, projection:2, video or none
   --background-dir DIR       for image and video runs
   --eval-background-dir DIR  likewise; adds OOD evaluation
-  --jobs N                   runs at once (default: one per GPU, else one per core; under Slurm, no limit)
+  --jobs N                   runs at once (default: one per GPU, else per core, as memory allows; under Slurm, no limit)
   --out DIR                  where runs go (default: runs/STUDY)
-  --compile                  compile each run's update, on the CPU; see compiled.py
+  --compile                  compile each run's update; long state runs on the CPU do so anyway
   --redo                     set aside the runs of another version of their script, and run them again
   --dry-run                  print one command per run
   --status                   count done, running (or queued), failed and missing runs
@@ -53,7 +54,7 @@ load_study() {
   text=${text#$'\xef\xbb\xbf'}
   "$BASH" -n <<<"$text" || die "the study $file is not valid shell. Mend that line, and save it as UTF-8."
   trap 'die "the study $file failed at: $BASH_COMMAND"' ERR
-  eval "$text"$'\n:' # its last line may be a false test
+  eval "$text"$'\n:' >&2 # its last line may be a false test
   trap - ERR
 }
 
@@ -62,6 +63,10 @@ narrow_algos() {
   local name entry found chosen=()
   for name; do
     found=
+    if [[ $name == *.py ]]; then # its method is named after it
+      scripts+=("$(absolute "$name")") name=$(method_of "$name")
+      [[ $name != *[[:space:]]* ]] || die "--algos: the name of the script $name has a space. Rename it."
+    fi
     for entry in "${algos[@]}"; do
       if [[ ${entry%% *} == "$name" ]]; then chosen+=("$entry") found=1; fi
     done
@@ -97,7 +102,7 @@ read_options() {
       --dry-run | --status) mode=${option#--} ;;
       --slurm) slurm=1 ;;
       --max-queued) max_queued=${values[0]} ;;
-      --compile) launcher=("$here/compiled.py") ;;
+      --compile) compile=(--compile) ;;
       --redo) stale=redo ;;
       -h | --help) usage && exit ;;
       --) flags+=("$@") && break ;;
@@ -115,7 +120,11 @@ check_options() {
   ((${#algos[@]} && ${#envs[@]} && ${#seeds[@]} && ${#noises[@]})) ||
     die "the study $study must set the arrays algos, envs, noises and seeds."
   for value in "${algos[@]}"; do
-    [[ -f $root/algos/${value%% *}_continuous.py ]] || die "--algos: there is no algos/${value%% *}_continuous.py."
+    value=$(script_of "${value%% *}")
+    [[ -f $value ]] || die "--algos: there is no ${value#"$root"/}."
+  done
+  for value in "${scripts[@]}"; do
+    [[ $(script_of "$(method_of "$value")") == "$value" ]] || die "--algos: two scripts have the name of $value."
   done
   for value in "${seeds[@]}"; do
     [[ $value =~ ^(0|[1-9][0-9]*)$ ]] || die "--seeds takes whole numbers with spaces between, not $value."
@@ -168,18 +177,19 @@ check_versions() {
 }
 
 case $1 in "" | -h | --help) usage && exit $(($# == 0 ? 2 : 0)) ;; esac
+load_study "$1" # first, so that its own variables cannot replace the sweep's
 study=$(basename -- "$1" .sh) mode=run slurm="" jobs="" per_task="" backgrounds=() sbatch_options=()
-max_queued="" launcher=() stale=name
+max_queued="" compile=() scripts=() stale=name
 out=runs/$study python=${PYTHON:-python3}
 [[ $PYTHON$VIRTUAL_ENV$CONDA_PREFIX || ! -x $root/.venv/bin/python ]] || python=$root/.venv/bin/python
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-load_study "$1"
 read_options "${@:2}"
 check_options
 name_arms
 out=$(absolute "${out%/}") per_task=${per_task:-1}
 list_commands >"$work/all"
+[[ -s $work/all ]] || die "the grid has no runs: \"wanted\" in the study $study leaves out every one of these."
 if [[ $mode == status ]]; then
   check_versions name
   survey
@@ -191,7 +201,7 @@ every_env=("${envs[@]}")
 if [[ $mode == dry-run ]]; then where=nowhere; elif [[ $slurm ]]; then where=cluster; else where=here; fi
 seeds=("${seeds[0]}") envs=("${envs[0]}")
 list_commands | while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
-  "$python" "$here/_sweep/check.py" "$where" "${every_env[@]}" >&2 || exit 2
+  "$python" "$here/_sweep/check.py" "$where" "${every_env[@]}" >"$work/checked" || exit 2
 if [[ $mode == dry-run ]]; then cat "$work/all" && exit; fi
 
 check_versions "$stale"
@@ -202,7 +212,8 @@ if [[ $slurm ]]; then
   submit
   exit
 fi
-run_lines "$work/todo" 1 "$(($(wc -l <"$work/todo")))" "$jobs"
+{ read -r fitting && read -r device; } <"$work/checked" || true
+run_lines "$work/todo" 1 "$(($(wc -l <"$work/todo")))" "$jobs" "$fitting" "$device"
 survey
 printf 'For the report: %q %q %q\n' "$python" "$here/report.py" "$out"
 [[ ! -s $work/todo ]]

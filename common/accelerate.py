@@ -15,7 +15,7 @@ from torch.optim import Adam, AdamW
 from torch.utils._pytree import tree_leaves, tree_map
 from tqdm import tqdm
 
-from .errors import RunError, require
+from .errors import require
 from .flags import RunArgs
 
 _LONG = 20_000  # updates; these win back twice the time that compiling takes
@@ -49,7 +49,7 @@ class _Compiled:
         self._optimizers = agent.optimizers.values()
         options = _OPTIONS | {"cpp_wrapper": agent.device.type == "cpu"}  # no Python between the kernels
         logging.getLogger("torch._dynamo.convert_frame").setLevel(logging.ERROR)  # _cause says it in one line
-        self._graph: Any = torch.compile(
+        self._graph: Any = torch.compile(  # type: ignore[call-overload]
             agent.learn, fullgraph=True, dynamic=False, options=options, recompile_limit=2, isolate_recompiles=True
         )
 
@@ -81,6 +81,7 @@ def _cause(error: Exception) -> str:
     text = str(getattr(error, "inner_exception", error))
     complaints = re.findall(r"(?m)error: .*", text) or text.splitlines()
     places = re.findall(r'File "(.*)", line (\d+)', text.partition("from user code")[2])
+    places = [(path, line) for path, line in places if not path.startswith(torch.__path__[0])]
     return complaints[0].rstrip(".") + "".join(f", at {path}:{line}" for path, line in places[-1:])
 
 

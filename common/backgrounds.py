@@ -100,7 +100,9 @@ def _shrink(rgba: np.ndarray, size: int, gray: bool) -> np.ndarray:
 def _read(clip: list[str], most: int, size: int, gray: bool, version: int) -> list[tuple[str, np.ndarray]]:
     """A clip's first frames, each after its file's path."""
     frames: list[tuple[str, np.ndarray]] = []
-    for path in itertools.takewhile(lambda _: len(frames) < most, clip):
+    for path in clip:
+        if len(frames) == most:
+            break
         reader = _read_picture(path) if _is_picture(path) else _read_video(path, allow_mirrored=version == 1)
         try:
             frames += [(path, _shrink(frame, size, gray)) for frame in itertools.islice(reader, most - len(frames))]
@@ -116,10 +118,10 @@ def load_bank(
     if folder is None or not os.path.isdir(folder):
         raise RunError(f"{flag} must name a folder of clips or pictures, but is {folder or 'not set'}. {_SOURCE}")
     clips = _clips(folder, with_masks=version == 1)
-    limits = [_CLIP_FRAMES, frames] if version == BANK_VERSION else [frames]  # a second round fills a short bank
+    limits = range(_CLIP_FRAMES, frames + _CLIP_FRAMES, _CLIP_FRAMES) if version == BANK_VERSION else [frames]
     taken: dict[int, list[tuple[str, np.ndarray]]] = {}  # by clip
     missing = frames
-    for limit, index in itertools.product(limits, rng.permutation(len(clips))):
+    for limit, index in itertools.product(limits, rng.permutation(len(clips))):  # in rounds, until it is full
         had = taken.get(index, [])
         taken[index] = max(had, _read(clips[index], min(limit, len(had) + missing), size, gray, version), key=len)
         missing -= len(taken[index]) - len(had)

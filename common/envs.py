@@ -64,10 +64,10 @@ class _Envs(VectorEnv):
         numbered = list(enumerate(noises))
         self._local = _copies(args, numbered[:1] if workers else numbered, render)
         first = self._local[0]
-        share = None
-        if args.obs == "pixels":  # a first frame starts the renderer
-            share = background_share(first.env.reset(seed=0)[0], first.noise, args.env_id)
-            first.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
+        share = background_share(first.env.reset(seed=0)[0], first.noise, args.env_id)
+        if not args.is_dmc:  # meet a faulty task before anything is written
+            first.env.step(np.zeros(first.action_space.shape or (), np.float32))
+        first.env.reset(seed=secrets.randbits(31))  # so that copies which are given no seed still start apart
         renderer = first.metadata.get("renderer", "")
         if torch.cuda.is_available() and any(name in renderer for name in ("llvmpipe", "softpipe", "swrast")):
             warn(f"this machine has a GPU, but the CPU draws the frames ({renderer}). Install the GPU's EGL driver.")

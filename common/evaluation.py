@@ -2,10 +2,10 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import gymnasium as gym
@@ -44,6 +44,32 @@ def _raw_df(observations: np.ndarray, clean: np.ndarray, noise: Noise, seed: int
 def _from_cpu(encoder: Callable) -> Callable:
     weight = next(encoder.parameters(), None) if isinstance(encoder, torch.nn.Module) else None
     return encoder if weight is None else lambda obs: encoder(obs.to(weight.device))
+
+
+class Step(NamedTuple):
+    """One row for each episode that is still going."""
+
+    obs: np.ndarray
+    clean: np.ndarray
+    reward: np.ndarray
+    episode: np.ndarray
+
+
+def play(envs: gym.vector.VectorEnv, policy: Callable, seed: int, episodes: int) -> Iterator[Step]:
+    """Each step of whole episodes, as many at a time as there are environments."""
+    for first in range(0, episodes, envs.num_envs):
+        obs, info = envs.reset(seed=seed + first)
+        episode = first + np.arange(envs.num_envs)
+        playing = episode < episodes
+        while playing.any():
+            seen = obs[playing], info["clean"][playing]
+            action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
+            obs, reward, terminated, truncated, info = envs.step(action)
+            yield Step(*seen, reward[playing], episode[playing])
+            done = terminated | truncated
+            playing &= ~done
+            if done.any() and playing.any():
+                envs.reset(options={"reset_mask": done})  # these idle along until the others finish
 
 
 class Evaluator:
@@ -97,25 +123,16 @@ class Evaluator:
         anchors = []
         seen = 0
         total = 0.0
-        for first in range(0, self.args.eval_episodes, envs.num_envs):
-            obs, info = envs.reset(seed=seed + first)
-            playing = first + np.arange(envs.num_envs) < self.args.eval_episodes
-            while playing.any():
-                for row in np.flatnonzero(playing):
-                    seen += 1
-                    anchors.append((obs[row].copy(), info["clean"][row].copy()))
-                    if seen > most:  # reservoir sampling: keep the newest with a chance of most / seen
-                        anchors[min(most, rng.integers(seen))] = anchors[-1]
-                        anchors.pop()
-                action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
-                obs, reward, terminated, truncated, info = envs.step(action)
-                total += float(reward[playing].sum())
-                done = terminated | truncated
-                playing &= ~done
-                if done.any() and playing.any():
-                    envs.reset(options={"reset_mask": done})  # these idle along until the others finish
-        observations, clean = zip(*anchors, strict=True)
-        return total / self.args.eval_episodes, np.array(observations), np.array(clean)
+        for step in play(envs, policy, seed, self.args.eval_episodes):
+            total += float(step.reward.sum())
+            for obs, clean in zip(step.obs, step.clean, strict=True):
+                seen += 1
+                anchors.append((obs.copy(), clean.copy()))
+                if seen > most:  # reservoir sampling: keep the newest with a chance of most / seen
+                    anchors[min(most, int(rng.integers(seen)))] = anchors[-1]
+                    anchors.pop()
+        observations, cleans = zip(*anchors, strict=True)
+        return total / self.args.eval_episodes, np.array(observations), np.array(cleans)
 
     def _picture(self, envs: gym.vector.VectorEnv, obs: np.ndarray) -> np.ndarray:
         picture: Any = obs[0, -1].transpose(1, 2, 0) if self.args.obs == "pixels" else (envs.render() or [None])[0]
@@ -126,17 +143,13 @@ class Evaluator:
     def record(self, policy: Callable, path: Path, step: int) -> None:
         """With `capture_video`, film one episode, on pixels as the agent sees it, and one OOD as NAME_ood.mp4."""
         for where, envs in self._filmed.items():
-            obs, _ = envs.reset(seed=stream_seed(self.args.seed, "video", step))
             with path.with_stem(path.stem + where).open("wb") as file, av.open(file, "w", format="mp4") as container:
                 stream = container.add_stream("libx264", rate=max(1, round(envs.metadata.get("render_fps", 30))))
-                shape = self._picture(envs, obs).shape[:2]
+                shape = self._picture(envs, envs.reset(seed=0)[0]).shape[:2]
                 stream.height, stream.width = (side + side % 2 for side in shape)  # H.264 wants even sides
-                done = False
-                while not done:
-                    container.mux(stream.encode(av.VideoFrame.from_ndarray(self._picture(envs, obs), format="rgb24")))
-                    action = torch.as_tensor(policy(torch.from_numpy(obs))).cpu().numpy()
-                    obs, _, terminated, truncated, _ = envs.step(action)
-                    done = terminated[0] or truncated[0]
+                for each in play(envs, policy, stream_seed(self.args.seed, "video", step), 1):
+                    frame = av.VideoFrame.from_ndarray(self._picture(envs, each.obs), format="rgb24")
+                    container.mux(stream.encode(frame))
                 container.mux(stream.encode())
 
     def close(self) -> None:

@@ -36,9 +36,10 @@ class NoisyDMC(gym.Env):
         self.render_mode = render_mode
         self._env: Any = NoisyObservation(make_task(args, bool(render_mode) and args.obs == "state"), self.noise)
         self._obs = self._clean = np.zeros(0)
+        self._ended = True
         self.metadata = self.metadata | {"render_fps": self._env.metadata.get("render_fps", 30)}
         self.action_space = self._env.action_space
-        space = self._env.observation_space  # a stack's frames join along the channels
+        space: Any = self._env.observation_space  # a stack's frames join along the channels
         self.observation_space = gym.spaces.Box(self._fill(space.low), self._fill(space.high), dtype=space.dtype)
 
     def _fill(self, frame: np.ndarray) -> np.ndarray:
@@ -49,11 +50,14 @@ class NoisyDMC(gym.Env):
         frame, info = self._env.reset(seed=seed)
         if not self._obs.size:
             background_share(info["clean"], self.noise, self.args.env_id)
+        self._ended = False
         self._obs, self._clean = self._fill(frame), self._fill(info["clean"])
         return self._obs.copy(), {"clean": self._clean.copy()}
 
     def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict]:
+        require(not self._ended, "The episode has ended. Call reset first.")
         frame, reward, terminated, truncated, info = self._env.step(np.reshape(action, self._env.action_space.shape))
+        self._ended = terminated or truncated
         self._obs = np.concatenate([self._obs[len(frame) :], frame])
         self._clean = np.concatenate([self._clean[len(info["clean"]) :], info["clean"]])
         return self._obs.copy(), float(reward), terminated, truncated, {"clean": self._clean.copy()}

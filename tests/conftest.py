@@ -54,9 +54,9 @@ def jagged(monkeypatch):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available() and not REHEARSING:
-        pytest.skip("needs a CUDA GPU")
+        (pytest.fail if os.environ.get("FAIL_ON_SKIP") else pytest.skip)("needs a CUDA GPU")
     for mark in item.iter_markers("renders"):
-        if not _opengl.find_renderer(*mark.args or [os.environ.get("MUJOCO_GL")]):
+        if not _opengl.find_renderer(*mark.args or [os.environ.get("MUJOCO_GL")])[0]:
             (pytest.fail if os.environ.get("CI") else pytest.skip)("needs a renderer: apt install libosmesa6")
 
 

@@ -80,6 +80,11 @@ def make_agent(method, flags="", device="cpu"):
     return script(method).Agent((3, 3, 32, 32) if args.obs == "pixels" else (1, 12), 3, args, torch.device(device))
 
 
+def reseed(agent, seed):
+    agent.rng.manual_seed(seed)
+    torch.manual_seed(seed + 1)
+
+
 def make_batch(method, pixels=False, device="cpu", seed=0):
     rng = torch.Generator().manual_seed(seed)
     obs = torch.randn(2, 8, 1, 12, generator=rng)

@@ -53,7 +53,7 @@ def test_unseeded_copies_start_apart(noise):
 def test_a_state_task_is_rendered_from_the_given_camera():
     with gym.make(ID, render_mode="rgb_array", camera=1, shadow_size=16) as env:
         env.reset(seed=0)
-        physics = env.unwrapped._envs._local[0].unwrapped.physics
+        physics = env.unwrapped._env.unwrapped.physics
         np.testing.assert_array_equal(env.render(), physics.render(256, 256, camera_id=1))
 
 
@@ -67,6 +67,14 @@ def test_copies_share_their_matrix_differ_in_their_noise_and_reset_themselves():
     np.testing.assert_allclose(obs @ unmix, clean, atol=1e-3)
     noise = obs @ np.linalg.svd(np.linalg.pinv(unmix))[2][-1]
     assert len(set(noise[0].round(4))) == 3 and sum(step[3][0] for step in steps) == 2
+
+
+def test_a_step_past_the_end_is_refused():
+    env = gym.make(ID, action_repeat=1000)
+    env.reset(seed=0)
+    assert env.step([0])[3]
+    with pytest.raises(RunError, match="has ended"):
+        env.step([0])
 
 
 def test_gym_make_refuses_what_would_have_no_effect():

@@ -11,7 +11,7 @@ from PIL import Image
 
 from common import EnvArgs, RunError, load_bank, make_noise
 from common import backgrounds as module
-from common.evaluation import ood_noise
+from common.distractions import ood_noise
 
 
 def write_clip(path, levels, size=(16, 32)):
@@ -102,14 +102,23 @@ def test_a_davis_root_gives_its_photographs_alone(tmp_path):
     assert bank(tmp_path)[0][:, 0, 0, 0].tolist() == [200]
 
 
-def test_a_bank_from_few_of_many_classes_is_named(tmp_path, capsys):
-    for index in range(40):
-        (tmp_path / f"class{index % 8}").mkdir(exist_ok=True)
-        Image.new("L", (8, 8), index).save(tmp_path / f"class{index % 8}/{index}.png")
-    bank(tmp_path, frames=40)
-    assert capsys.readouterr().err == ""
-    bank(tmp_path, frames=5)
-    assert "only 1 of the 8 folders" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("lengths", "frames", "expected"),
+    [([900] * 6, 1000, [100, 300, 300, 300]), ([900, 20], 700, [20, 680]), ([900, 900], 1000, [400, 600])],
+)
+def test_a_clip_gives_300_frames_while_others_are_unused(lengths, frames, expected, tmp_path):
+    for index, length in enumerate(lengths):
+        write_clip(tmp_path / f"{index}.mkv", [(index, *divmod(t, 256)) for t in range(length)], size=(4, 4))
+    clip, high, low = bank(tmp_path, frames)[0][:, :, 0, 0].T.astype(int)
+    stretches = np.split(256 * high + low, np.flatnonzero(np.diff(clip)) + 1)
+    assert sorted(map(len, stretches)) == expected and all((each == range(len(each))).all() for each in stretches)
+
+
+def test_a_folder_of_pictures_is_limited_like_a_clip(tmp_path):
+    for index in range(700):
+        (tmp_path / f"class{index % 2}").mkdir(exist_ok=True)
+        Image.new("L", (4, 4), index % 2).save(tmp_path / f"class{index % 2}/{index}.png")
+    assert sorted(np.bincount(bank(tmp_path, frames=350)[0][:, 0, 0, 0])) == [50, 300]
 
 
 def test_what_cannot_be_read_rightly_is_skipped_with_its_reason(tmp_path, capsys, monkeypatch):

@@ -2,16 +2,17 @@
 
 import json
 import os
+import re
 import resource
 import shutil
 
-import filelock
 import psutil
 import pytest
 import torch
 from helpers import TINY, checkpoint, command, run, train
 
 from common import RunError
+from common.tasks._opengl import find_renderer
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ from common import RunError
         ("sac --noise-correlation nan", "--noise-correlation"),
         ("sac --noise none --noise-correlation 0.5", "--noise-correlation has no effect"),
         ("sac --obs pixels --noise-correlation 0.5", "--noise-correlation has no effect"),
-        ("sac --obs pixels --obs-filter cca", "--obs-filter is for state"),
+        ("sac --obs pixels --obs-filter cca", "--obs-filter has no effect with --obs pixels"),
         ("sac --filter-steps 500", "--filter-steps has no effect"),
         ("sac --obs-filter cca --filter-steps 100", "37 dimensions need --filter-steps 338"),
         ("sac --env-id toy_envs:Limited-v0 --capture-video", "--capture-video"),
@@ -53,7 +54,7 @@ from common import RunError
         ("sac --gamma 1.5", "--gamma is 1.5"),
         ("sac --buffer-size 4", "--buffer-size is below --batch-size"),
         ("sac --total-timesteps 10", "--learning-starts"),
-        ("sac --workers 3", "--workers exceeds"),
+        ("sac --workers 3", "--workers is 3. Give at most 2"),
         ("sac --noise none --noise-std 4", "--noise-std has no effect with --noise none"),
         ("sac --projection-std 2", "--projection-std has no effect"),
         ("sac --image-size 64", "--image-size has no effect with --obs state"),
@@ -66,13 +67,20 @@ from common import RunError
         ("sac --cuda-graph", "--cuda-graph needs a CUDA device"),
         ("sac --image-shift 2", "--image-shift has no effect with --obs state"),
         ("sac --obs pixels --image-shift -1", "--image-shift is -1"),
-        ("sac --obs pixels --image-shift 84", "whole frame"),
+        ("sac --obs pixels --image-shift 84", "--image-shift is 84. Give at most 83"),
         ("sac --camera 1", "--camera has no effect"),
         ("sac --obs pixels --env-id toy_envs:Reach-v0 --shadow-size 512", "--shadow-size has no effect"),
         ("sac --obs pixels --shadow-size 0", "--shadow-size is 0"),
         ("sac --obs pixels --camera 2", "--camera: cartpole-swingup has 2"),
         ("sac --noise-seed 2", "--noise-seed has no effect"),
         ("sac --buffer-size 1000000000000 --total-timesteps 1000000000000", "--buffer-size.*GB"),
+        ("sac --hidden-dim 1000000", "--hidden-dim is 1000000. Give at most"),
+        ("simsr --latent-dim 1000000", "--latent-dim is 1000000. Give at most"),
+        ("sac --noise bodies --obs pixels", "--noise bodies adds to a state vector"),
+        ("sac --noise bodies --num-bodies 0", "--num-bodies is 0"),
+        ("sac --noise bodies --noise-std 2", "--noise-std has no effect"),
+        ("sac --noise bodies --env-id toy_envs:Ending-v0 --action-repeat 1", "episodes of one length"),
+        ("sac --num-bodies 2", "--num-bodies has no effect"),
         ("sac --load nowhere", "nowhere has no readable config.json"),
         ("deepmdp --zp-coef 0 --rp-coef 0", "both 0"),
         ("mico --metric-coef 0", "only loss"),
@@ -98,7 +106,7 @@ def test_bad_flags_leave_no_folder(case, message, tmp_path):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.suffix != ".lock"}
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_another_runs_folder_is_refused_and_untouched(tmp_path):
@@ -107,8 +115,6 @@ def test_another_runs_folder_is_refused_and_untouched(tmp_path):
         train("sac", tmp_path, "--seed 2 --noise-std 4")
     with pytest.raises(RunError, match="a run of sac, not simsr"):
         train("simsr", tmp_path)
-    with filelock.FileLock(tmp_path / "run.lock"), pytest.raises(RunError, match=r"run\.lock is in use"):
-        train("sac", tmp_path)
     assert contents(tmp_path) == before
 
 
@@ -173,11 +179,17 @@ def test_state_needs_no_renderer_and_pixels_name_the_package(tmp_path):
     assert not (tmp_path / "none").exists()
 
 
+def test_a_renderer_that_does_not_start_gives_its_own_cause(monkeypatch):
+    monkeypatch.setenv("PYOPENGL_PLATFORM", "glx")
+    backend, fault = find_renderer.__wrapped__("osmesa")
+    assert backend is None and re.search(r"osmesa fails with \w+Error: .*'glx'.*Unset .*PYOPENGL_PLATFORM=glx", fault)
+
+
 def test_a_replay_beyond_ulimit_is_refused_like_any_other(tmp_path):
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 500_000_000, limits[1]))
     try:
-        with pytest.raises(RunError, match=r"--buffer-size.*GB"):
+        with pytest.raises(RunError, match=r"not enough memory.*--buffer-size"):
             train("sac", tmp_path, "--buffer-size 6000000 --total-timesteps 6000000")
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)

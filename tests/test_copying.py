@@ -13,7 +13,6 @@ import torch.nn.functional as F
 from _report import results
 from helpers import (
     METHODS,
-    METRIC_METHODS,
     ROOT,
     assert_same_run,
     checkpoint,
@@ -27,10 +26,11 @@ from helpers import (
 )
 from torch import nn
 
-from common import RunError, files
+from common import RunError, plain_errors
+from common.run.config import read_config
 
 NEW_FLAGS = {
-    "@dataclass\nclass Args(EnvArgs):\n": """import enum
+    "@dataclass\nclass Args(RunArgs):": """import enum
 
 class Mode(enum.Enum):
     FAST = 1
@@ -41,7 +41,7 @@ class Head:
     width: int = 4
 
 @dataclass
-class Args(EnvArgs):
+class Args(RunArgs):
     inverse_coef: float = 1.0
     no_shift: bool = False
     floor: float = -3.0
@@ -49,7 +49,6 @@ class Args(EnvArgs):
     note: str = ""
     limit: float | None = 5.0
     clip: float | None = 1.0
-    rough: int = 0.5
     sizes: tuple[int, ...] = (1, 2)
     table: Path = Path("a")
     mode: Mode = Mode.FAST
@@ -102,15 +101,15 @@ def test_a_new_head_trains_with_no_further_edit(method, tmp_path, monkeypatch):
     assert stepped == {parameter for parameter in representation.parameters() if parameter.requires_grad}
 
 
-def test_a_device_and_a_function_survive_another_process(tmp_path, monkeypatch):
-    flags = "    where: torch.device = torch.device('cpu')\n    cards: tuple[torch.device, ...] = ()\n"
-    flags += "    squash: __import__('typing').Callable = functools.partial(lambda x, k: x * k, k=2)\n"
-    edits = {"class Args(EnvArgs):\n": "class Args(EnvArgs):\n" + flags}
-    for total in (40, 80):  # each import gives the function another address
-        mine = edited_copy("simsr", tmp_path, monkeypatch, edits)
-        train("mine", tmp_path / "run", f"--where meta --cards cuda:1 --keep-replay --total-timesteps {total}")
-    for args in (mine.load_agent(tmp_path / "run").args, parse("mine", "--load", tmp_path / "run")):
-        assert (args.where, args.cards, args.squash(4)) == (torch.device("meta"), (torch.device("cuda:1"),), 8)
+@pytest.mark.parametrize(
+    "flag",
+    ["odd: torch.device = torch.device('cpu')", "odd: __import__('typing').Callable = abs", "odd: Any = (1, 2)"],
+)
+def test_a_flag_that_cannot_be_saved_is_refused_at_the_start(flag, tmp_path, monkeypatch):
+    mine = edited_copy("sac", tmp_path, monkeypatch, {"    gamma: float": f"    {flag}\n    gamma: float"})
+    with pytest.raises(RunError, match=r"--odd.*plain type"):
+        mine.main(mine.Args(run_dir=str(tmp_path / "run")))
+    assert not (tmp_path / "run").exists()
 
 
 def test_batch_norm_learns_in_updates_alone(tmp_path, monkeypatch):
@@ -127,7 +126,7 @@ def test_a_renamed_script_loads_its_old_runs_and_records_whose_they_were(tmp_pat
     again = mine.main(parse("mine", "--total-timesteps 0 --load", source, "--run-dir", tmp_path / "new"))
     for weights in (checkpoint(again)["agent"], mine.load_agent(source).state_dict()):
         torch.testing.assert_close(dict(weights), dict(checkpoint(source)["agent"]), rtol=0, atol=0)
-    config = mine.read_config(again)
+    config = read_config(again)
     assert (config["method"], config["args"]["exp_name"], config["loaded"]["method"]) == ("mine", "mine", "sac")
     with pytest.raises(RunError, match="a run of sac, not mine"):
         train("mine", source)
@@ -140,11 +139,11 @@ def test_main_leaves_its_callers_torch_as_it_was(tmp_path):
 
 
 def pasted(method):
-    """The method's section, run with only the names that its first comment asks for."""
+    """The method's section, run with only the names that the docs ask for."""
     section = re.search(r"(?s) The method -+\n(.*?)# -+ Networks", (ROOT / f"algos/{method}_continuous.py").read_text())
     names = {"torch": torch, "F": F, "nn": nn, "Tensor": torch.Tensor, "Adam": torch.optim.Adam}
     names |= {"functools": functools, "Args": SimpleNamespace}
-    assert all(name in section[1].splitlines()[0] for name in names)
+    assert all(f"`{name}`" in (ROOT / "docs/reuse.md").read_text() for name in names)
     exec(section[1], names)
     return SimpleNamespace(**names)
 
@@ -152,7 +151,7 @@ def pasted(method):
 def small_agent(module, args, seed):
     torch.manual_seed(seed)
     encoders = [nn.Sequential(nn.Flatten(), nn.Linear(12, args.latent_dim), *module.normalisation(args)) for _ in "ab"]
-    return module.Representation(*encoders, 3, args, torch.device("cpu"))
+    return module.Representation(*encoders, 3, args)
 
 
 @pytest.mark.filterwarnings("error")
@@ -173,25 +172,19 @@ def test_the_critics_take_a_cleanrl_buffer_too():
     torch.testing.assert_close(*losses, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("method", METRIC_METHODS)
-def test_a_pasted_methods_draws_follow_the_seed(method):
-    agents = [small_agent(script(method), parse(method, "--seed", seed), seed) for seed in (1, 1, 2)]
-    first, again, other = (torch.randperm(99, generator=agent.rng).tolist() for agent in agents)
-    assert first == again != other
-
-
-def test_only_tensorboards_full_disk_is_quiet(monkeypatch):
+def test_a_full_disk_in_a_thread_is_left_to_the_main_one(monkeypatch):
     reported = []
-    monkeypatch.setattr(threading, "excepthook", lambda failure: reported.append(type(failure.thread).__name__))
-    files.quieten_tensorboard()
+    monkeypatch.setattr(threading, "excepthook", None)
+    monkeypatch.setattr(threading, "__excepthook__", lambda failure: reported.append(failure.exc_type))
 
-    def fail():
-        raise OSError(28, "No space left on device")
+    def fail(error):
+        raise error
 
-    for kind in (threading.Thread, type("Writer", (threading.Thread,), {"__module__": "tensorboard.summary"})):
-        (thread := kind(target=fail)).start()
-        thread.join()
-    assert reported == ["Thread"]
+    with plain_errors():
+        for error in (OSError(28, "No space left on device"), KeyError()):
+            (thread := threading.Thread(target=fail, args=[error])).start()
+            thread.join()
+    assert reported == [KeyError]
 
 
 def test_load_agent_builds_no_environment_and_acts_on_arrays(tmp_path, monkeypatch):
@@ -202,7 +195,7 @@ def test_load_agent_builds_no_environment_and_acts_on_arrays(tmp_path, monkeypat
     assert torch.get_rng_state().equal(stream)
     torch.testing.assert_close(dict(agent.state_dict()), dict(checkpoint(tmp_path)["agent"]), rtol=0, atol=0)
     assert agent.act(obs).equal(agent.act(torch.tensor(obs).float())) and agent.act(obs).equal(agent.act(obs[:, 0]))
-    with pytest.raises(RunError, match="a run of rap, not sac"):
+    with pytest.raises(RunError, match="a run of rap, have other shapes"):
         script("sac").load_agent(tmp_path)
 
 

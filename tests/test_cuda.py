@@ -17,13 +17,15 @@ from helpers import (
     kill_after_a_checkpoint,
     make_agent,
     make_batch,
+    reseed,
     run,
     script,
     train,
 )
+from test_compiled import assert_equals_eager
 from test_reference import UPDATES, check_update
 
-from common import EnvArgs, Noise, make_envs
+from common import EnvArgs, Noise, accelerate, make_envs, use_device
 
 pytestmark = pytest.mark.cuda
 needs_a_card = pytest.mark.skipif(REHEARSING, reason="cannot be rehearsed on the CPU")
@@ -38,23 +40,23 @@ def test_a_graph_equals_eager_updates(case, monkeypatch):
     (method, _, flags), weights = case.partition(" "), []
     for graphed in (False, True):
         torch.manual_seed(0)
-        agent = make_agent(method, flags, "cuda")
-        update = script(method).GraphedUpdate(agent) if graphed else agent.update
+        agent = make_agent(method, flags + " --cuda-graph" * graphed, "cuda")
+        agent.learn = accelerate(agent, agent.args, 0)
         for index in range(10):
             if index in (0, 7):  # before and after the capture
-                agent.reseed(index)
-            update(make_batch(method, "pixels" in flags, "cuda", seed=index))
+                reseed(agent, index)
+            agent.update(make_batch(method, "pixels" in flags, "cuda", seed=index))
         weights.append(agent.state_dict())
     torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
 
 
 @needs_a_card
 def test_noise_and_pairing_are_fresh_on_each_replay():
-    frozen = "--learning-rate 0 --model-lr 0 --alpha-lr 0"  # so that only the draws change the losses
+    frozen = "--cuda-graph --learning-rate 0 --model-lr 0 --alpha-lr 0"  # so that only the draws change the losses
     for method, name in (("mico", "metric"), ("dbc", "rp"), ("sac", "actor")):
         agent = make_agent(method, frozen if method == "dbc" else frozen.replace("--model-lr 0", ""), "cuda")
-        update, batch = script(method).GraphedUpdate(agent), make_batch(method, device="cuda")
-        assert len(set([update(batch)[name].item() for _ in range(10)][4:])) == 6
+        agent.learn, batch = accelerate(agent, agent.args, 0), make_batch(method, device="cuda")
+        assert len(set([agent.update(batch)[name].item() for _ in range(10)][4:])) == 6
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -88,11 +90,14 @@ def test_filling_replay_never_waits_for_the_gpu():
 
 
 @needs_a_card
-def test_a_graphed_run_says_what_it_freezes_and_leaves_tf32_as_it_was(tmp_path, capsys):
-    before = torch.backends.cuda.matmul.fp32_precision
-    train("simsr", tmp_path, "--device cuda --cuda-graph")
-    assert "freezes Python values" in capsys.readouterr().out
-    assert torch.backends.cuda.matmul.fp32_precision == before != "tf32"
+def test_matrix_products_stay_in_float32():
+    a, b = torch.randn(2, 256, 256, generator=torch.Generator().manual_seed(0))
+    with use_device(script("sac").Args(device="cuda")):
+        torch.testing.assert_close((a.cuda() @ b.cuda()).cpu(), a @ b, rtol=0, atol=1e-3)  # TF32 is off by 0.02
+
+
+def test_compile_equals_eager():
+    assert_equals_eager("simsr", DEVICE)
 
 
 @needs_a_card

@@ -1,16 +1,24 @@
 """The docs' commands work, scaled down, and their links lead somewhere."""
 
+import contextlib
+import itertools
+import json
 import os
 import re
 import shlex
 import shutil
 import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
-from helpers import METHODS, ROOT, TINY, parse, run, script
+from gymnasium.spaces import Box
+from helpers import METHODS, ROOT, TINY, checkpoint, edited_copy, evaluations, run, script, train
+from test_runs import curves
+from test_sweep import sweep
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 REUSE = ROOT / "docs/reuse.md"
 SMALL = f"{TINY} --total-timesteps 40"
 SMALL_PIXELS = "--image-size 16 --action-repeat 200 --total-timesteps 10 --learning-starts 10"
@@ -24,9 +32,8 @@ def scaled_down(line):
     line = line.partition("  #")[0]
     if "_continuous" in line and line.startswith("python"):
         small = f"{SMALL} {SMALL_PIXELS * ('pixels' in line)} {'--background-frames 20' * ('video' in line)}"
+        small += " --env-id toy_envs:Limited-v0" * ("bodies" in line)
         return line if "--load" in line else f"{line} {small} {'--filter-steps 2000' * ('--obs-filter' in line)}"
-    if "probe.py runs/findings" in line or "health_figure.py" in line:
-        return f"{line.partition(' runs/')[0]} --help"  # these need the study's checkpoints and events
     if line.startswith("benchmark/sweep.sh quick"):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh"):
@@ -34,8 +41,7 @@ def scaled_down(line):
     if "exact_metric.py" in line or "kill_trial.py" in line:
         return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
     if "speed.py" in line:
-        small = f"{SMALL} --action-repeat 10 --buffer-size 200 --anchors 2"
-        return f"{line} --algos sac --rounds 1 --steps 40 --sim-envs cartpole-swingup {small}"
+        return f"{line} --algos sac --rounds 1 --steps 40 {SMALL} --no-compile"
     return line
 
 
@@ -45,6 +51,7 @@ def shell(tmp_path):
     for name in ("algos", "common", "benchmark", "docs"):
         shutil.copytree(ROOT / name, tmp_path / name, symlinks=True)
     environment = os.environ | {"PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]}
+    environment["PYTHONPATH"] = str(ROOT / "tests")
 
     def call(line):
         result = run(["bash", "-c", line], cwd=tmp_path, env=environment)
@@ -94,8 +101,8 @@ def test_the_primers_three_states():
     values = torch.linalg.solve(torch.eye(3) - 0.5 * torch.eye(3)[successor], reward)
     assert "A, B and C are {:g}, {:g} and {:g}".format(*values.abs()) in text
     assert "B at (1, 0), A at (0, 1) and C at (−1, 0)" in text
-    z, args = torch.tensor([[0.0, 1], [1, 0], [-1, 0]]), parse("simsr", "--c-t 0.5")
-    assert script("simsr").metric_loss(z, z, z[successor], reward, torch.tensor([1, 2, 0]), args) == 0
+    z = torch.tensor([[0.0, 1], [1, 0], [-1, 0]])
+    torch.testing.assert_close(script("simsr").distance(z[:, None], z), d)
 
 
 def test_the_names_that_the_primer_links_to_are_in_their_scripts():
@@ -106,15 +113,83 @@ def test_the_names_that_the_primer_links_to_are_in_their_scripts():
 
 
 def test_the_stable_baselines_example():
-    (_, example), names = blocks(REUSE, "python"), {}
+    example, names = blocks(REUSE, "python")[1], {}
     exec(example.replace("20_000", "120").replace("range(10)", "range(1)"), names)
     assert names["model"]._n_updates == 20 and names["neg"] > names["pos"] > 0 and 0 < names["raw"] < 1
 
 
 def test_the_denoising_example():
-    (example,), names = blocks(ROOT / "docs/noise.md", "python"), {}
+    example, names = blocks(ROOT / "docs/noise.md", "python")[0], {}
     exec(example, names)
     assert len(example.splitlines()) <= 10 and names["pos"] > 0 and abs(names["df"]) < 0.1  # an untrained encoder
+
+
+def test_a_noise_of_ones_own(tmp_path, monkeypatch):
+    example, names = blocks(ROOT / "docs/noise.md", "python")[1], {}
+    exec(example, names)
+    assert names["df"] == 1 and set(names["observations"][0][3:]) == {-4, 4}
+    mine = edited_copy("sac", tmp_path, monkeypatch, {"make_noise(args)": "Coins()"})
+    mine.Coins = names["Coins"]
+    assert checkpoint(train("mine", tmp_path / "run"))["witness"]["obs"][:, 0, 5:].abs().unique().tolist() == [4]
+
+
+def test_a_task_of_ones_own(shell, tmp_path):
+    (tmp_path / "slider.py").write_text(blocks(REUSE, "python")[2])
+    shell(f"{blocks(REUSE, 'bash')[1].strip()} {SMALL} --action-repeat 1 --run-dir run")
+    assert 0 < float(evaluations(tmp_path / "run")[-1]["return"]) < 50
+
+
+def test_weights_and_biases(tmp_path, monkeypatch):
+    """It syncs the event files that are opened between `init` and its end. Here a stand-in looks for them."""
+    seen = []
+
+    @contextlib.contextmanager
+    def init(project, config, sync_tensorboard):
+        seen.append((json.dumps(config), sync_tensorboard, len(list(tmp_path.rglob("events.*")))))
+        yield
+        seen.append(curves(next(tmp_path.rglob("events.*")).parent))
+
+    monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(init=init))
+    monkeypatch.chdir(tmp_path)
+    small = "40, learning_starts=40, action_repeat=50, num_envs=2, batch_size=8, eval_episodes=1"
+    exec(blocks(REUSE, "python")[3].replace("20_000", small), {})
+    assert seen[0][1:] == (True, 0) and seen[1]["eval/df"] == [0, 40]
+
+
+def several_steps():
+    hunks = [hunk.splitlines(keepends=True) for hunk in re.split(r"@@.*\n", blocks(REUSE, "diff")[0])[1:]]
+    return dict(tuple("".join(x[1:] for x in hunk if x[0] != other) for other in "+-") for hunk in hunks)
+
+
+@pytest.mark.parametrize("stack", [1, 3])
+@pytest.mark.parametrize("spare_rows", ["self.reach + 2", "self.stack + 2"])
+def test_a_full_buffer_gives_whole_sequences_only_with_the_recipes_spare_rows(stack, spare_rows, tmp_path, monkeypatch):
+    mine = edited_copy("deepmdp", tmp_path, monkeypatch, several_steps() | {"self.reach + 2": spare_rows})
+    spaces = {"single_observation_space": Box(0, 99, (stack, 3)), "single_action_space": Box(0, 99, (1,))}
+    replay = mine.Replay(SimpleNamespace(**spaces, num_envs=2, metadata={"episode_steps": 30}), 50, torch.device("cpu"))
+    wrong = 0
+    for episode, t in itertools.product(range(4), range(31)):
+        obs = np.float32([[[env, episode, t]] for env in range(2)])
+        if not t:
+            replay.start(obs, np.ones(2, bool))
+            continue
+        replay.add(np.full((2, 1), t), np.zeros(2), np.zeros(2, bool), obs)
+        batch = replay.sample(200, torch.Generator())
+        times = (batch.next_obs[:, -1, 2:] + torch.arange(-8, 1)).clamp(min=0)
+        first = torch.cat([batch.next_obs[:, -1, :2], times[:, :1]], 1)
+        wrong += not (batch.first_obs[:, -1].equal(first) and (batch.actions[..., 0] * batch.taken).equal(times[:, 1:]))
+    assert bool(wrong) == ("stack" in spare_rows)
+
+
+def test_a_loss_over_several_steps_trains(tmp_path, monkeypatch):
+    edited_copy("deepmdp", tmp_path, monkeypatch, several_steps())
+    weights = [checkpoint(train(method, tmp_path / method))["agent"] for method in ("mine", "deepmdp")]
+    assert not torch.equal(*(each["representation.transition.0.weight"] for each in weights))
+
+
+def test_variants_sweep_a_hyperparameter(tmp_path):
+    (tmp_path / "mine.sh").write_text(blocks(ROOT / "docs/benchmark.md", "shell")[0])
+    assert sweep("mine.sh", "--status", cwd=tmp_path).stdout.endswith(" 12 missing\n")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 from dm_control import suite
 from helpers import slow
+from test_noise import PIXEL_TASKS
 
 from common import EnvArgs, Noise, RunError, make_envs, make_noise
+from common.noise import is_blue
+from common.tasks import make_task
 
 HEAVY = ("dog", "humanoid_CMU")  # slow to load, and not among the study's tasks
 TASKS = [
@@ -105,6 +108,17 @@ def test_a_camera_and_a_shadow_size_give_dm_controls_picture():
         flags = {"obs": "pixels", "noise": "none", "num_envs": 1, "image_size": 64}
         with build(env_id="walker-walk", camera=1, shadow_size=size, **flags) as envs:
             assert np.array_equal(envs.reset(seed=7)[0][0, 0], expected) == (size == 16)
+
+
+@pytest.mark.renders
+@pytest.mark.parametrize("env_id", PIXEL_TASKS.split())
+def test_frames_are_dm_controls_bit_for_bit(env_id):
+    with make_task(EnvArgs(env_id, "pixels", action_repeat=20)) as task:
+        task.action_space.seed(0)
+        for step in range(6):
+            frame = task.step(task.action_space.sample())[0] if step % 3 else task.reset(seed=step)[0]
+            np.testing.assert_array_equal(frame.transpose(1, 2, 0), task.physics.render(84, 84, camera_id=0))
+            assert 0.5 < is_blue(frame).mean() < 1  # so a background is not refused
 
 
 def test_each_environment_has_its_own_start_and_noise():

@@ -1,6 +1,6 @@
+import exact_metric
 import numpy as np
 import pytest
-from evidence import exact_metric
 from helpers import slow
 
 

@@ -1,5 +1,7 @@
 """The rule for a verdict, and which runs each claim sets against which."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,10 @@ import report
 from _report import claims, results, statistics, verdicts
 from helpers import ROOT
 from scipy import stats
-from test_report import fake_run
+from test_report import edit_config, fake_run
 from test_sweep import sweep
+
+from common.run.config import read_config
 
 
 def test_the_interval_is_scipys_on_one_task_and_worked_by_hand_on_two():
@@ -35,7 +39,8 @@ def test_the_interval_is_scipys_on_one_task_and_worked_by_hand_on_two():
         (101, 300, "holds", "contradicted"),
         (-300, -101, "contradicted", "contradicted"),
         (-300, 300, "open", "open"),
-        (0, 0, "open", "holds"),
+        (0, 0, "open", "open"),
+        (5, 5, "open", "open"),
     ],
 )
 def test_the_verdicts(low, high, greater, similar):
@@ -93,9 +98,77 @@ def test_claims_about_noise_pair_one_agent_with_itself_and_ood_is_paired(tmp_pat
     assert judged(tmp_path) == {
         (weak, strong, "return"): (800, "holds"),
         ("sac on none", gray, "return"): (10, "holds"),
-        ("sac, ID", "sac, OOD", "return"): (30, "holds"),  # unpaired, the seeds' spread would widen it
-        (f"ID − OOD of {colour}", f"ID − OOD of {gray}", "return"): (0, "open"),
+        ("sac, ID", "sac, OOD", "return"): (30.41, "holds"),  # unpaired, the seeds' spread would widen it
+        (f"ID − OOD of {colour}", f"ID − OOD of {gray}", "return"): (-0.19, "contradicted"),
     }
+
+
+def test_arms_on_different_clips_are_not_compared_and_the_labels_say_so(tmp_path):
+    for noise, clips in {"video": "a", "video-gray": "b"}.items():
+        add(
+            tmp_path,
+            {f"sac --noise {noise}": 300},
+            more=f"--obs pixels --background-dir /{clips} --eval-background-dir /c",
+        )
+    assert judged(tmp_path) == {}
+    assert set(results.read_runs(tmp_path).setting) == {"video --background-dir /a", "video-gray --background-dir /b"}
+
+
+def test_outside_dmc_nothing_matches_and_each_task_is_judged_alone(tmp_path):
+    tasks = {"cartpole-swingup": (100, 700), "walker-run": (100, 500), "HalfCheetah-v5": (3000, 1000)}
+    for task, (ours, theirs) in (tasks | {"MountainCarContinuous-v0": (94, 0)}).items():
+        add(tmp_path, {"simsr": ours, "sac": theirs, "simsr --rp-coef 1": theirs}, more=f"--env-id {task}")
+    table = verdicts.judge(results.read_runs(tmp_path), []).query("measure == 'return'")
+    assert results.over_tasks(results.summarise(results.read_runs(tmp_path)), "return")[1] == [*tasks][:2]
+    assert {(row.relation, row.env_ids): round(row.difference) for row in table.itertuples()} == {
+        (">", "cartpole-swingup walker-run"): -500,
+        (">", "HalfCheetah-v5"): 2000,
+        (">", "MountainCarContinuous-v0"): 94,
+        ("≈", "cartpole-swingup walker-run"): 500,
+    }
+
+
+@pytest.mark.parametrize("spread", [0, 0.1])
+def test_arms_that_never_score_do_not_match(spread, tmp_path):
+    for case, seed in itertools.product(["simsr", "simsr --rp-coef 1"], range(3)):
+        fake_run(tmp_path, spread * seed, f"{case} --seed {seed}", total=10_000)
+    assert [verdict for _, verdict in judged(tmp_path).values()] == ["open"]
+
+
+@pytest.mark.parametrize(("sources", "seeds"), [([1, 2, 3], 3), ([1, 1, 1], 1)])
+def test_loaded_runs_test_no_claim_and_count_once_for_each_agent(sources, seeds, tmp_path):
+    for (case, score), seed in itertools.product({"simsr": 600, "simsr --rp-coef 1": 590}.items(), range(3)):
+        folder = fake_run(tmp_path, score + seed, f"{case} --seed {seed}", total=10_000, load="/gone")
+        source = read_config(folder)
+        edit_config(folder, loaded=source | {"args": source["args"] | {"seed": sources[seed], "load": None}})
+    assert judged(tmp_path) == {} and list(results.summarise(results.read_runs(tmp_path)).seeds) == [seeds] * 2
+
+
+@pytest.mark.parametrize(
+    ("obs", "change", "mark"),
+    [
+        ("state", {"script_sha256": "edited"}, "the script of simsr"),
+        ("pixels", {"versions": {"mujoco": "3.12.0"}}, "MuJoCo"),
+        ("state", {"versions": {"mujoco": "3.12.0"}}, ""),
+    ],
+)
+def test_a_verdict_across_versions_is_marked(obs, change, mark, tmp_path, capsys):
+    for (arm, flags), seed in itertools.product({"simsr": "", "simsr_basic": "--basic"}.items(), range(3)):
+        (tmp_path / arm).mkdir(exist_ok=True)
+        folder = fake_run(tmp_path / arm, 100 + seed, f"simsr --obs {obs} --seed {seed} {flags}", total=10_000)
+        edit_config(folder, **{"script_sha256": "first", "versions": {"mujoco": "3.11.0"}} | (change if flags else {}))
+    report._main(tmp_path, contrast=("simsr", "simsr_basic"))  # as the sweep names its folders
+    assert set(pd.read_csv(tmp_path / "report/findings.csv").dropna(subset="low").mixed.astype(object).fillna("")) == {
+        mark
+    }
+    assert ("| open† |" in (tmp_path / "report/report.md").read_text()) == bool(mark)
+    assert "does simsr beat simsr --basic? Open for return" in capsys.readouterr().out
+
+
+def test_a_verdict_across_rules_for_banks_is_marked(tmp_path):
+    for method, version in {"rap": 3, "sac": 2}.items():
+        add(tmp_path, {method: 100}, more="--obs pixels --noise video --background-dir a", bank_version=version)
+    assert list(verdicts.judge(results.read_runs(tmp_path), []).mixed.dropna()) == ["the rule that fills a bank"]
 
 
 def test_the_report_opens_with_a_users_contrast_and_the_claims(tmp_path, capsys):
@@ -104,9 +177,9 @@ def test_the_report_opens_with_a_users_contrast_and_the_claims(tmp_path, capsys)
     report._main(tmp_path, contrast=("mine", "simsr"))
     text, table = (tmp_path / "report/report.md").read_text(), pd.read_csv(tmp_path / "report/findings.csv")
     # s = 10 in both arms, so the half-width is t(0.975, 4) · 10 · √(2/3) = 2.776 · 8.165 = 22.7.
-    assert "mine beats simsr: holds for return, +200 (+177 to +223)" in capsys.readouterr().out
+    assert "does mine beat simsr? Yes for return, +200 (+177 to +223)" in capsys.readouterr().out
     assert list(table.iloc[0][:10]) == [
-        *("mine beats simsr", "mine", "simsr", "return", 1, 10_000),
+        *("does mine beat simsr?", "mine", "simsr", "return", 1, 10_000),
         *(pytest.approx(each, abs=0.1) for each in (200, 177.3, 222.7)),
         "holds",
     ]
@@ -133,8 +206,11 @@ def test_the_published_intervals_follow_from_the_committed_curves(study, task):
     folder = ROOT / "benchmark/results" / study
 
     def scores(label, measure):
-        arm = label.replace(" --", "_").replace(" 0.0", "-0")
-        curves = [pd.read_csv(path) for path in (folder / task / "gaussian_8" / arm).glob("*/eval.csv")]
+        agent, _, setting = label.partition(" on ")
+        arm = agent.removesuffix(".0").replace(" --", "_").replace(" ", "-")
+        noise = (setting or "gaussian σ=8").replace(" m=32", "").replace(" σ=", "_").replace(" m=", "_")
+        curves = [pd.read_csv(path) for path in (folder / task / noise / arm).glob("*/eval.csv")]
+        measure += "_isolated" * ("--isolated" in agent)
         return [curve[measure][curve.step > curve.step.max() * 1.95 / 2.05].mean() for curve in curves]
 
     published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")

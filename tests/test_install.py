@@ -23,6 +23,14 @@ def test_a_wheel_trains(tmp_path):
     assert evaluations(tmp_path / "run")[-1]["step"] == "160"
 
 
+def test_the_noises_and_df_work_alone(tmp_path):
+    for name in ("noise.py", "denoising.py"):
+        shutil.copy(ROOT / "common" / name, tmp_path)
+    code = "import denoising, noise, numpy as np; n = noise.GaussianNoise(); x = np.eye(3)"
+    code += "; print(denoising.denoising_factor(lambda o: o[:, :3], n(x, np.random.default_rng(0)), x, n)[0])"
+    assert run([sys.executable, "-c", code], cwd=tmp_path, check=True).stdout == "1.0\n"
+
+
 def test_a_renamed_copy_beside_a_renamed_common_is_a_new_method(tmp_path):
     shutil.copytree(ROOT / "common", tmp_path / "noisy_control")
     source = (ROOT / "algos/simsr_continuous.py").read_text()

@@ -122,7 +122,7 @@ def test_positives_start_anywhere_and_move_as_the_agent_sees_them(picture, strid
 @pytest.mark.parametrize("frames", [np.zeros((2, 6, 6, 3), np.uint8), np.zeros((2, 3, 6, 6), np.float32)])
 def test_channels_last_and_float_frames_are_refused(noise, frames):
     for corrupt in (lambda: noise(frames, RNG(0)), lambda: noise.episode(RNG(0))(frames[0])):
-        with pytest.raises(RunError, match=r"uint8 frames of shape \(3, H, W\)"):
+        with pytest.raises(ValueError, match=r"uint8 frames of shape \(3, H, W\)"):
             corrupt()
 
 
@@ -159,8 +159,8 @@ def test_a_users_own_noise_is_trusted():
     assert denoising_factor(lambda x: x[:, 1:], Uniform()(clean, RNG(1)), clean, Uniform())[0] == 1
 
 
-def test_a_random_encoder_is_named():
-    with pytest.warns(UserWarning, match="encoder is random"):
+def test_a_random_encoder_is_refused():
+    with pytest.raises(RunError, match="encoder is random"):
         state_df(lambda x: torch.nn.functional.dropout(x[:, :1]))
 
 
@@ -193,6 +193,23 @@ def test_under_a_fixed_image_an_encoder_of_the_background_scores_zero():
     clean, noise = np.tile(BLUE, (500, 3, 1, 1, 1)), Background(NUMBERED, picture=7)
     df, pos, _ = denoising_factor(lambda x: x.float(), np.full_like(clean, 7), clean, noise)
     assert pos > 0 and df == pytest.approx(0, abs=0.02)
+
+
+def test_under_video_an_encoder_of_the_background_scores_zero_even_on_one_short_stretch():
+    clean, noise = np.tile(BLUE, (2000, 1, 1, 1, 1)), Background(NUMBERED)
+    anchors = NUMBERED[np.arange(2000) % 5][:, None]
+    assert denoising_factor(lambda x: x.float(), anchors, clean, noise)[0] == pytest.approx(0, abs=0.01)
+
+
+@pytest.mark.parametrize("limit", ["_ANCHORS", "_ANCHOR_VALUES"])
+def test_a_long_evaluation_keeps_a_uniform_sample_of_its_anchors(limit, monkeypatch):
+    monkeypatch.setattr(f"common.evaluation.{limit}", 300 if limit == "_ANCHORS" else 900)
+    args = EnvArgs("toy_envs:Limited-v0", noise="none", eval_episodes=400)
+    with closing(Evaluator(args, make_noise(args))) as evaluator:
+        progress = iter(np.linspace(-1, 1, 200))  # the task shows its last action, rescaled to [2, 6]
+        score, obs, clean = evaluator._play(evaluator._envs[""], lambda _: torch.full((10, 1), next(progress)), 0)
+    assert (score, len(obs)) == (5, 300) and (obs == clean).all()
+    assert stats.kstest(obs[obs[:, 0, 1] > 0, 0, 2], stats.uniform(2, 4).cdf).pvalue > 0.01
 
 
 def test_ood_noise_reaches_returns_and_df_and_episodes_are_counted_once():

@@ -9,7 +9,7 @@ import probe
 import pytest
 import torch
 from _probe import episodes, measures, readout
-from helpers import ROOT, edited_copy, train
+from helpers import ROOT, checkpoint, edited_copy, train
 
 from common import Background, EnvArgs, GaussianNoise, Noise, ProjectedNoise, RunError
 
@@ -18,7 +18,7 @@ NAMES = list("abcd")
 
 def record_of(clean, noise, state):
     episode = np.arange(len(clean)) // (len(clean) // 10)
-    return episodes.Record(noise(clean, np.random.default_rng(1)), clean, state, 0 * episode, episode, 0)
+    return episodes.observe(episodes.Record(clean, state, 0 * episode, episode), [noise])
 
 
 def measured(encoder, noise):
@@ -77,12 +77,37 @@ def test_on_pixels_an_encoder_of_the_body_and_one_of_the_background(half, state_
 @pytest.mark.renders
 def test_a_pixel_tasks_state_is_that_of_its_frames():
     flags = {"action_repeat": 200, "image_size": 16, "shadow_size": 16}
-    pixels, state = (
-        episodes.play(EnvArgs(obs=obs, **flags), [Noise()] * 2, lambda obs: torch.ones(2, 1), 3)
+    (pixels, mean_return), (state, _) = (
+        episodes.play(EnvArgs(obs=obs, **flags), Noise(), lambda obs: torch.ones(3, 1), 3, 3)
         for obs in ("pixels", "state")
     )
-    np.testing.assert_array_equal(pixels.state, state.obs[:, 0])
-    assert np.bincount(pixels.episode).tolist() == [5, 5, 5] and pixels.mean_return == state.reward.sum() / 3
+    np.testing.assert_array_equal(pixels.state, state.clean[:, 0])
+    assert np.bincount(pixels.episode).tolist() == [5, 5, 5] and mean_return == pytest.approx(state.reward.sum() / 3)
+
+
+def test_noise_r2_is_left_out_where_the_latent_could_not_hold_the_noise():
+    found = measured(lambda x: x[:, 4:6], GaussianNoise(4))
+    assert found["noise_r2"] is None and found["noise_share"] == pytest.approx(1, abs=0.04)
+
+
+def test_runs_of_one_task_get_the_same_states_whatever_their_policies(tmp_path):
+    """Two runs with one encoder, of which one always pushes to the left."""
+    source = train("sac", tmp_path / "runs/=1+1", "--total-timesteps 0 --latent-dim 3")
+    weights = checkpoint(source)
+    weights["agent"]["actor.net.5.bias"][0] = -99
+    torch.save(weights, shutil.copytree(source, tmp_path / "runs/deep/left") / "checkpoint.pt")
+    probe._main([tmp_path / "runs"], episodes=5)
+    table = pd.read_csv(tmp_path / "runs/probe/comparison.csv", index_col="encoder")
+    assert list(table.index) == ["'=1+1", "deep/left"]
+    assert table[["return", "state_r2", "df", "noise_share"]].nunique().tolist() == [2, 1, 1, 1]
+
+
+def test_a_loaded_run_on_bodies_has_no_untrained_baseline(tmp_path):
+    source = train("sac", tmp_path / "a", "--total-timesteps 0 --env-id toy_envs:Limited-v0 --noise bodies")
+    probe._main([train("sac", tmp_path / "b", "--total-timesteps 0 --load", source)], episodes=5)
+    found = json.loads((tmp_path / "b/probe/probe.json").read_text())
+    assert found["untrained"] is None and "loaded" in found["left_out"]["untrained"]
+    assert found["noise_share"] == pytest.approx(8 / 9, abs=0.1)  # eight of nine bodies are noise
 
 
 def test_names_come_from_the_task():
@@ -107,7 +132,7 @@ def test_a_users_untrained_copy_equals_its_baseline_and_its_folder_is_untouched(
         assert encoder["untrained"].items() <= encoder.items() and encoder["df_ood"] < encoder["df"]
     assert contents(run) == before and len(contents(run / "probe")) == 4
     (run / "checkpoint.pt").unlink()
-    with pytest.raises(RunError, match=r"no checkpoint\.pt"):
+    with pytest.raises(RunError, match=r"no run with a checkpoint\.pt"):
         probe._main([run])
 
 
@@ -120,7 +145,7 @@ def test_released_runs_and_one_with_neither_state_nor_noise_side_by_side(tmp_pat
     table = pd.read_csv(tmp_path / "out/comparison.csv", index_col="encoder")
     assert table[["state_r2", "noise_r2"]].notna().sum(axis=1).to_dict() == {
         "old/state-finished": 2,
-        "old/pixels-finished": 2,
+        "old/pixels-finished": 1,
         "own": 0,
     }
     assert "no state_r2: the task gives pictures alone" in capsys.readouterr().out

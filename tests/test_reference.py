@@ -13,7 +13,7 @@ import zlib
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, edited_copy, make_agent, parse, script
+from helpers import ROOT, edited_copy, make_agent, script
 from torch import nn
 
 UPDATES = json.loads((ROOT / "tests/data/update_values.json").read_text())["cases"]
@@ -122,28 +122,34 @@ def test_two_updates(case, monkeypatch):
     check_update(case, monkeypatch)
 
 
+def known_losses(case, x, monkeypatch):
+    """A method's own `losses`, with networks that give the recorded tensors. An observation is a tensor's name."""
+    method, _, flags = case.partition(" ")
+    representation = make_agent(method, flags).representation
+    del representation.encoder, representation.target_encoder
+    representation.encoder = x.get
+    representation.target_encoder = lambda name: x[f"{name}_target"]
+    representation.predict = lambda *_: [x[name][None] if method == "simsr" else x[name] for name in ("mu", "sigma")]
+    representation.predict_reward = lambda _: (x["reward_mu"], x["reward_sigma"])
+    monkeypatch.setattr(torch, "randn", lambda shape, **_: x["eps"])
+    monkeypatch.setattr(torch, "randperm", lambda n, **_: x["perm"])
+    return representation.losses(script(method).Batch("z", None, x["reward"], None, "z_next"))
+
+
 @pytest.mark.parametrize("case", LOSSES["expected"])
-def test_loss(case):
+def test_loss(case, monkeypatch):
     x = {name: torch.tensor(value) for name, value in LOSSES["inputs"].items()}
-    z, mu, sigma = x["z"].requires_grad_(), x["mu"], x["sigma"]
-
-    def metric(method, *inputs, flags=""):
-        return script(method).metric_loss(z, *inputs, x["perm"], parse(method, flags))
-
-    losses = {
-        "dbc": lambda: [metric("dbc", z, mu, sigma, x["reward"])],
-        "rdbc": lambda: [metric("rdbc", z, mu, sigma, x["reward"])],
-        "rdbc, huber loss": lambda: [metric("rdbc", z, mu, sigma, x["reward"], flags="--metric-loss huber")],
-        "rdbc, target trick": lambda: [metric("rdbc", x["z_target"], mu, sigma, x["reward"])],
-        "mico": lambda: [metric("mico", x["z_target"], x["z_next_target"], x["reward"])],
-        "simsr": lambda: [metric("simsr", z, mu + sigma * x["eps"], x["reward"])],
-        "simsr, basic": lambda: [metric("simsr", z, x["z_next_target"], x["reward"])],
-        "rap": lambda: [metric("rap", z, mu, sigma, x["reward"], x["reward_sigma"])],
-        "rap reward_nll": lambda: [script("rap").zp_loss(x["reward_mu"], x["reward_sigma"], x["reward"])],
-        "zp": lambda: [script(m).zp_loss(mu, sigma, x["z_next"]) for m in ("deepmdp", "dbc", "rdbc", "simsr", "rap")],
-    }
+    z = x["z"].requires_grad_()
+    term, commands = {
+        "rdbc, huber loss": ("metric", ["rdbc --metric-loss huber"]),
+        "rdbc, target trick": ("metric", ["rdbc --target-trick"]),
+        "simsr, basic": ("metric", ["simsr --basic"]),
+        "rap reward_nll": ("nll", ["rap"]),
+        "zp": ("zp", ["deepmdp", "dbc", "rdbc", "simsr", "rap"]),
+    }.get(case, ("metric", [case]))
     expected = LOSSES["expected"][case]
-    for loss in losses[case]():
+    for command in commands:
+        loss = known_losses(command + " --rp-coef 0" * (command != "mico"), x, monkeypatch)[term][1]
         assert loss.item() == pytest.approx(expected["loss"], abs=1e-6)
         if "grad_z" in expected:
             np.testing.assert_allclose(torch.autograd.grad(loss, z)[0], expected["grad_z"], atol=1e-6)
@@ -155,13 +161,14 @@ def test_loss(case):
         ("simsr", "next_z = self.encoder(", "next_z = self.target_encoder("),
         ("simsr", "metric_coef: float = 0.5", "metric_coef: float = 0.51"),
         ("simsr", "distance(z, z_other[partner])", "distance(z, z_other[partner].detach())"),
-        ("dbc", "with torch.no_grad():\n        d_t", "if True:\n        d_t"),
+        ("dbc", "with torch.no_grad():\n                mean", "if True:\n                mean"),
         ("mico", "next_z = self.target_encoder(", "next_z = self.encoder("),
-        ("rap, small latents", " - spread[partner].square()", ""),
+        ("rap, small latents", " - v[partner]", ""),
         ("rdbc --reward-range 0.01", "zp_loss(self.max_norm(mu),", "zp_loss(mu,"),
         ("deepmdp", "weight_decay: float = 1e-7", "weight_decay: float = 0.0"),
         ("sac", "alpha.detach() * log_prob", "alpha * log_prob"),
-        ("sac", "self.actor(self.encoder.features(batch.next_obs))", "self.actor(self.target_encoder(batch.next_obs))"),
+        ("sac", "self.encoder.features(batch.next_obs)", "self.target_encoder(batch.next_obs)"),
+        ("sac --obs pixels", "torch.empty_like(parameter).copy_(grad)", "grad"),
         ("sac", '"betas": (0.5, 0.999)', '"betas": (0.9, 0.999)'),
     ],
 )  # fmt: skip

@@ -7,6 +7,8 @@ import pytest
 import torch
 from helpers import checkpoint, script, train
 
+from common import RunError
+
 sac = script("sac")
 pytestmark = pytest.mark.usefixtures("jagged")
 
@@ -42,8 +44,7 @@ def as_set(transitions):
 
 
 def sampled(replay):
-    torch.manual_seed(0)
-    return list(zip(*(part.numpy() for part in replay.sample(3000)), strict=True))
+    return list(zip(*(part.numpy() for part in replay.sample(3000, torch.Generator())), strict=True))
 
 
 STATES = ["--env-id toy_envs:Ending-v0 --action-repeat 1", "--env-id toy_envs:Ending-v0", "--action-repeat 300"]
@@ -72,7 +73,7 @@ def test_replay_holds_the_last_transitions_through_wrap_around_and_resume(flags,
 
 def test_a_time_limit_stores_the_true_last_observation_and_is_no_termination(spy, tmp_path):
     train("sac", tmp_path, "--env-id toy_envs:Limited-v0 --action-repeat 1 --noise none")
-    batch = spy["replay"].sample(500)
+    batch = spy["replay"].sample(500, torch.Generator())
     assert set(batch.next_obs[:, 0, 1].tolist()) == {1, 2, 3, 4, 5}
     assert batch.obs[:, 0, 0].equal(batch.next_obs[:, 0, 0]) and not batch.terminated.any()
     torch.testing.assert_close(batch.next_obs[:, 0, 2], 4 + 2 * batch.action[:, 0])
@@ -101,7 +102,9 @@ def test_stored_frames_are_the_renders_from_just_before_and_after_their_action(s
 
 @pytest.mark.renders
 def test_a_million_pixel_steps_take_21_gb(monkeypatch, tmp_path):
-    monkeypatch.setattr(sac.psutil, "virtual_memory", lambda: type("Memory", (), {"available": 1e9}))
-    with pytest.raises(sac.RunError, match=r"--buffer-size: 1,000,000 transitions need 21\.4 GB"):
-        sac.main(sac.Args(obs="pixels", num_envs=1, device="cpu", threads=1, run_dir=str(tmp_path / "run")))
+    monkeypatch.setattr("common.device.MEMORY", 1e9)
+    with pytest.raises(RunError, match=r"--buffer-size needs 21\.4 GB"):
+        sac.main(
+            sac.Args(obs="pixels", num_envs=1, eval_episodes=1, device="cpu", threads=1, run_dir=str(tmp_path / "run"))
+        )
     assert not (tmp_path / "run").exists()

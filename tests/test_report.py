@@ -4,15 +4,13 @@ import json
 import os
 import re
 import shutil
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pandas as pd
 import pytest
 import report
 from _report import figures, results
 from helpers import METHODS, parse, script, train
-
-from common import make_noise
 
 
 def fake_run(root, score, case="sac", total=2_050_000, upto=None, method=None, **own):
@@ -28,7 +26,7 @@ def fake_run(root, score, case="sac", total=2_050_000, upto=None, method=None, *
         value = (score + (step - 2_005_000) / 1e4) * (step > 1_950_000) if total == 2_050_000 else score * step / total
         row = {"step": step, "return": value, "df": None if args["noise"] == "none" else value / 1000}
         row |= {"df_isolated": 0.25} if args.get("isolated") else {}
-        row |= {"return_ood": value - 30, "df_ood": 0.1} if args["eval_background_dir"] else {}
+        row |= {"return_ood": 0.999 * value - 30, "df_ood": 0.1} if args["eval_background_dir"] else {}
         rows.append(row)
     pd.DataFrame(rows).to_csv(folder / "eval.csv", index=False)
     return folder
@@ -141,7 +139,7 @@ def test_each_view_appears_when_the_runs_allow_it(tmp_path):
     views = ["Noise level: gaussian", "Noise level: projection", "Noise dimension", "Backgrounds", "ID and OOD"]
     views += ["Design and ZP", "DF of isolated", "Task difficulty"]
     assert [view for view in views if f"### {view}" not in text] == []
-    assert list(summary.gap.dropna()) == [30, 30]
+    assert list(summary.gap.dropna()) == pytest.approx([30.5] * 2, abs=0.1)
     linked = re.findall(r"\]\((.*?)\)", text)
     assert len(linked) == len(set(linked)) and all((tmp_path / "report" / name).exists() for name in linked)
 
@@ -189,7 +187,7 @@ def test_a_run_that_two_versions_of_a_script_made_is_marked(tmp_path):
 @pytest.mark.slow
 def test_the_papers_own_views(tmp_path):
     report._main(out=tmp_path, paper=True)
-    assert len(list(tmp_path.glob("*.pdf"))) == len(list(tmp_path.glob("figure-?.png"))) == 5
+    assert len(list(tmp_path.glob("*.pdf"))) == 5
 
 
 def test_a_real_run_is_read(tmp_path):
@@ -245,7 +243,7 @@ def test_only_the_reports_own_files_are_removed_and_names_keep_their_meaning(tmp
     fake_run(tmp_path, 1, "sac --noise-std 4", total=10_000)
     out, theirs = tmp_path / "report", {"figure-2 copy.png", "figure-9.png", "notes.tex"}
     out.mkdir()
-    (out / "report.md").write_text("![Figure 7](figure-7.png)")  # as the first release wrote it
+    (out / ".written").write_text("figure-7.png")  # as an earlier report left it
     for name in {*theirs, "figure-7.png"}:
         (out / name).touch()
     write(tmp_path)
@@ -257,7 +255,7 @@ def test_only_the_reports_own_files_are_removed_and_names_keep_their_meaning(tmp
     assert (out / "curves-gaussian-std4-m32-state-10000-steps.pdf").read_bytes() == pdf
     shutil.rmtree(other)
     write(tmp_path)
-    assert {path.name for path in out.iterdir()} == before >= {*theirs, "figure-1.png"}
+    assert {path.name for path in out.iterdir()} == before >= theirs
 
 
 def test_a_folder_whose_name_is_not_utf8(tmp_path):
@@ -281,15 +279,12 @@ def test_loaded_runs_are_pooled_by_their_training(tmp_path):
     assert list(cells.seeds) == [1, 2] and set(cells.setting) == {"gaussian σ=8 m=32"}
 
 
-def test_another_seed_keeps_a_loaded_matrix_and_a_run_that_lost_it_is_not_pooled(tmp_path, capsys):
-    source = train("sac", tmp_path / "source", "--total-timesteps 0 --noise projection")
-    for seed in (2, 3):
-        args = parse("sac", f"--seed {seed} --load", source, "--run-dir", tmp_path / f"loaded/{seed}")
-        assert make_noise(args).matrix_seed == make_noise(parse("sac", "--noise projection")).matrix_seed
+def test_another_seed_keeps_a_loaded_matrix_and_a_run_that_lost_it_is_not_pooled(tmp_path):
+    sources = [train("sac", tmp_path / n, "--total-timesteps 0 --noise projection --seed", n) for n in "12"]
+    for seed, source in zip((2, 3), sources, strict=True):
+        args = replace(parse("sac", "--load", source), seed=seed, run_dir=str(tmp_path / f"loaded/{seed}"))
         config = json.loads((script("sac").main(args) / "config.json").read_text())
-    assert "drawn anew" not in capsys.readouterr().err
-    make_noise(script("sac").Args(noise="projection", seed=2, load=str(source)))
-    assert "Give --noise-seed 1" in capsys.readouterr().err
+        assert config["args"]["noise_seed"] == seed - 1
     del config["args"]["noise_seed"]  # as an earlier release wrote it
     edit_config(tmp_path / "loaded/3", **config)
     assert ["another matrix" in agent for agent in results.read_runs(tmp_path / "loaded").agent] == [False, True]

@@ -160,9 +160,9 @@ def test_load_evaluates_a_runs_weights_under_its_flags(tmp_path):
     assert len(evaluations(again)) == 1
     args = parse("simsr", "--noise=gaussian --no-layer-norm --load", source)
     assert (args.seed, args.hidden_dim, args.layer_norm, args.projection_std, args.run_dir) == (0, 16, False, 1, None)
-    with pytest.raises(RunError, match=r"--load.*other shapes"):
+    with pytest.raises(RunError, match=r"source.* have other shapes"):
         train("simsr", tmp_path / "misfit", "--noise-dim 5 --load", source)
-    with pytest.raises(RunError, match="a run of simsr, not dbc"):
+    with pytest.raises(RunError, match="a run of simsr, have other shapes"):
         train("dbc", tmp_path / "misfit", "--load", source)
     with pytest.raises(RunError, match="--alpha has no effect with --load"):
         parse("simsr", "--alpha 0.5 --load", source)
@@ -181,10 +181,10 @@ def test_a_loaded_run_outlives_its_source_and_derives_what_follows_from_its_task
 
 def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path, capsys):
     path = train("sac", tmp_path, "--keep-replay --total-timesteps 40") / "config.json"
-    assert "warning" not in capsys.readouterr().err
+    assert "Resuming with" not in capsys.readouterr().out
     path.write_text(json.dumps(json.loads(path.read_text()) | {"device": "H100", "script_sha256": "before an edit"}))
     train("sac", tmp_path), train("sac", tmp_path)
-    assert capsys.readouterr().err.count("began with another script_sha256, device") == 2
+    assert capsys.readouterr().out.count("Resuming with another script_sha256, device") == 1
     config = json.loads(path.read_text())
     assert (config["device"], [(leg["step"], leg["device"]) for leg in config["resumed"]]) == ("H100", [(40, "cpu")])
 
@@ -200,7 +200,7 @@ def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_man
         real(replace(args, cuda_graph=True), envs, evaluator, agent, replay, run)
 
     monkeypatch.setattr(sac, "train", as_if_graphed)
-    monkeypatch.setattr(sac, "GraphedUpdate", lambda agent: lambda batch: events.append("u") or {})
+    monkeypatch.setattr(sac, "accelerate", lambda *_: lambda *inputs: events.append("u") or {})
     train("sac", tmp_path, f"--total-timesteps 80 --learning-starts {starts} --replay-ratio 0.5")
     assert "".join(events) == ("s" * 19 + "u" * 40 + "s" + "us" * 20 if starts else "su" + "us" * 39)
 

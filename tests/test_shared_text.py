@@ -7,7 +7,7 @@ import re
 import pytest
 from helpers import METHODS, ROOT
 
-OWN = {"distance", "metric_loss", "normalisation", "check_method", "Representation"}  # each method defines its own
+OWN = {"distance", "normalisation", "check_method", "Representation"}  # each method defines its own
 OWN_FLAGS = ("layer_norm", "latent_dim", "learning_rate")
 
 
@@ -24,11 +24,11 @@ def definitions(method):
 def shared_lines(method):
     """The script without its docstring, method section, own flags and own checks."""
     text = re.sub(r'(?s)^""".*?"""', "", source(method))
-    text = re.sub(r"(?s)(class Args\(EnvArgs\):\n).*?(    layer_norm:)", r"\1\2", text)
+    text = re.sub(r"(?s)(class Args\(RunArgs\):.*?\n).*?(    layer_norm:)", r"\1\2", text)
     text = re.sub(r"(?s)# -+ The method -+\n.*?(# -+ Networks)", r"\1", text)
     text = re.sub(r"(?s)def check_method\(.*?\n\n\n", "", text)
     lines = [line for line in text.splitlines() if not line.strip().startswith(tuple(f"{f}:" for f in OWN_FLAGS))]
-    return [line for line in lines if not re.search(r"self\.reward_range", line)]
+    return [line for line in lines if not re.search(r"self\.(reward_range|layer_norm)", line)]
 
 
 def difference(a, b, names):
@@ -40,7 +40,7 @@ def test_the_metric_scripts_share_everything_but_the_method(method):
     assert not (lines := difference(shared_lines("simsr"), shared_lines(method), ["simsr", method])), "\n".join(lines)
 
 
-@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 1), ("sac", "deepmdp", 19)])
+@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 0), ("sac", "deepmdp", 21)])
 def test_the_baselines_only_leave_lines_out(method, fuller, lacks):
     lines = difference(shared_lines(fuller), shared_lines(method), [fuller, method])
     added = [line[1:].strip() for line in lines[2:] if line[0] == "+"]
@@ -52,7 +52,7 @@ def test_helpers_of_the_same_name_are_the_same():
     seen = {}
     for method in METHODS:
         for name, text in definitions(method).items():
-            if name not in OWN | {"Args", "Agent", "check_args"}:
+            if name not in OWN | {"Args", "Agent", "train", "check_args"}:
                 first, expected = seen.setdefault(name, (method, text))
                 lines = difference(expected.splitlines(), text.splitlines(), [first, method])
                 assert not lines, "\n".join(lines)
@@ -62,6 +62,6 @@ def test_helpers_of_the_same_name_are_the_same():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_script_reads_in_order(method):
     text = source(method)
-    marks = ["The method -", "Networks -", "Replay -", "The update -", "def train(", "Set-up and files", "class Run"]
+    marks = ["The method -", "Networks -", "Replay -", "The update -", "def train(", "def main(", "def check_args("]
     places = [text.index(mark) for mark in marks]
     assert places == sorted(places)

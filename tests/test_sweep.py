@@ -62,7 +62,7 @@ def test_status_counts_a_studys_runs(study, count, tmp_path):
         slow("filter-full", 1),
         slow("correlation", 27),
         slow("ranking", 7),
-        slow("findings", 54),
+        slow("findings", 63),
         slow("findings-long", 12),
         slow("pixels-small", 12),
     ],
@@ -93,7 +93,7 @@ def test_narrowing_keeps_variants_and_backgrounds_go_to_clips_only(tmp_path):
         ("quick --runs-per-gpu 2", "need --slurm"),
         ("quick --envs cartpole-swingup walker-wlak", "walker-walk"),
         ("quick -- --seed 3", "--seeds"),
-        slow("quick -- --basic", "--basic"),
+        ("quick -- --basic", "sac_continuous.py refuses its flags"),
         slow("quick -- --gamma 7", "--gamma"),
         ("quick -- --help", "run it alone"),
         slow("quick --slurm -- --device cudaa", "--device"),
@@ -145,6 +145,7 @@ def test_a_methods_own_flags_win_and_every_variant_has_a_folder(tmp_path):
         ("algos=(sac", "mine.sh is not valid shell"),
         ("algos = sac", "mine.sh failed at: algos = sac"),
         ("", "the study mine must set"),
+        ("algos=(sac); wanted() { false; }", "the grid has no runs"),
         ('algos=("sac --noise-std 2")', "--noise-std twice"),
         ('algos=("sac --layer-norm") variants=(--no-layer-norm)', "--layer-norm twice"),
     ],
@@ -152,6 +153,41 @@ def test_a_methods_own_flags_win_and_every_variant_has_a_folder(tmp_path):
 def test_a_faulty_study_is_named(text, message, tmp_path):
     result = study(tmp_path, text, "--status")
     assert result.returncode == 2 and message in result.stderr
+
+
+def test_wanted_gets_the_method_and_can_change_nothing(tmp_path):
+    text = 'algos=(sac "sac --layer-norm" "simsr --basic" simsr) work=kept; mkdir kept; echo hello\n'
+    text += "wanted() { arm=0 seed=9; echo touch x; [[ $1 == sac || $3 == --basic ]]; }"
+    folders = [line.split("gaussian_4/")[-1] for line in study(tmp_path, text, "--dry-run").stdout.splitlines()]
+    assert folders == ["sac/seed-1", "sac_layer-norm/seed-1", "simsr_basic/seed-1"] and (tmp_path / "kept").exists()
+
+
+def test_a_script_in_the_users_own_project_is_swept(tmp_path):
+    shutil.copytree(ROOT / "common", tmp_path / "my project/common")
+    shutil.copy(ROOT / "algos/sac_continuous.py", tmp_path / "my project/own.py")
+    words = ["--algos", "my project/own.py", "--", *shlex.split(TINY), "--total-timesteps", "40"]
+    assert "1 done, 0 running, 0 failed" in study(tmp_path, "", *words).stdout
+    assert (tmp_path / "runs/mine/cartpole-swingup/gaussian_4/own/seed-1/eval.csv").exists()
+
+
+@pytest.mark.parametrize(("memory", "flags", "expected"), [(64e9, "", "2 any"), (9e9, "--device cpu", "1 cpu")])
+def test_the_check_says_how_many_runs_fit_and_where(memory, flags, expected):
+    code = f"import runpy, common.device as d; d.MEMORY = {memory}"
+    code += "; runpy.run_path('benchmark/_sweep/check.py', {}, '__main__')"
+    words = ["algos/sac_continuous.py", "--obs", "pixels", *flags.split()]
+    result = run(
+        [sys.executable, "-c", code, "nowhere", "walker-walk"], cwd=ROOT, input="\0".join([str(len(words)), *words, ""])
+    )
+    assert result.stdout.split() == expected.split()
+
+
+def test_runs_on_the_cpu_take_the_cores_that_memory_allows_and_not_one_gpu(clone, tmp_path):
+    (tmp_path / "nproc").write_text("#!/bin/sh\necho 8\n")
+    (tmp_path / "nproc").chmod(0o755)
+    (clone / "benchmark/_sweep/check.py").write_text("import sys; sys.stdin.read(); print('3\\ncpu')")
+    environment = {"CUDA_VISIBLE_DEVICES": "0", "TOGETHER": "3", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    said = sweep("quick", "--algos", "mine", "--noises", "none", root=clone, cwd=tmp_path, env=environment).stdout
+    assert "Running 3 at a time" in said and "3 done" in said
 
 
 def test_a_limit_on_threads_is_no_limit_on_runs(clone, tmp_path):
@@ -240,6 +276,13 @@ def test_other_limits_and_another_clusters_hidden_partition(refusal, clone, tmp_
     words, options = on_slurm(clone, tmp_path, {"sbatch": sbatch, "squeue": squeue, "scontrol": scontrol})
     said = sweep(*words, **options).stdout
     assert "with 4 tasks" in said and "4 runs are left" in said
+    assert "5 running, 0 failed, 4 missing" in sweep(*words, "--status", **options).stdout
+
+
+def test_a_banner_from_sbatch_does_not_lose_the_jobs_id(clone, tmp_path):
+    sbatch = f"echo 'Welcome; 99 hours are left'; {SLURM['sbatch']}; echo Goodbye"
+    words, options = on_slurm(clone, tmp_path, {"sbatch": sbatch})
+    sweep(*words, **options)
     assert "5 running, 0 failed, 4 missing" in sweep(*words, "--status", **options).stdout
 
 

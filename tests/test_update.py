@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import METHODS, METRIC_METHODS, make_agent, make_batch, parse, script
+from helpers import METHODS, METRIC_METHODS, make_agent, make_batch, parse, reseed, script
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -53,7 +53,9 @@ def test_which_networks_each_loss_reaches(case):
 def test_which_networks_each_phase_moves(phase, moved, flags):
     agent = make_agent("simsr", flags)
     before = {name: parameter.clone() for name, parameter in agent.named_parameters()}
-    getattr(agent, f"update_{phase}")(make_batch("simsr", pixels=bool(flags)))
+    getattr(agent, f"update_{phase}")(
+        make_batch("simsr", bool(flags)), *[torch.ones(8, 3)] * (phase != "representation")
+    )
     assert {name.split(".")[0] for name, p in agent.named_parameters() if not p.equal(before[name])} == moved
 
 
@@ -128,7 +130,7 @@ def test_a_shift_is_a_pad_and_a_crop_at_each_rows_own_uniform_offset():
     torch.manual_seed(0)
     obs = torch.randint(256, (500, 2, 3, 9, 9), dtype=torch.uint8)
     padded = nn.functional.pad(obs.flatten(1, 2).float(), (2, 2, 2, 2), "replicate").byte()
-    shifted = script("sac").random_shift(obs, 2).flatten(1, 2)
+    shifted = script("sac").random_shift(obs, 2, torch.default_generator).flatten(1, 2)
     crops = torch.stack([padded[..., y : y + 9, x : x + 9] for y in range(5) for x in range(5)])
     matches = (crops == shifted).flatten(2).all(-1)  # (offset, row)
     assert (matches.sum(0) == 1).all() and 5 < matches.sum(1).min() <= matches.sum(1).max() < 40  # 20 are expected
@@ -137,7 +139,7 @@ def test_a_shift_is_a_pad_and_a_crop_at_each_rows_own_uniform_offset():
 def test_one_shift_serves_all_phases_and_the_next_observation_has_its_own(monkeypatch):
     agent, batch, seen = make_agent("simsr", "--obs pixels --image-shift 3 --hidden-dim 8"), make_batch("sac", True), []
     for phase in ("critics", "representation", "actor"):
-        monkeypatch.setattr(agent, f"update_{phase}", lambda batch: seen.append(batch) or {})
+        monkeypatch.setattr(agent, f"update_{phase}", lambda batch, *_: seen.append(batch) or {})
     agent.update(batch._replace(next_obs=batch.obs))
     assert all(each is seen[0] for each in seen) and len(seen) == 3
     assert not seen[0].obs.equal(batch.obs) and not seen[0].obs.equal(seen[0].next_obs)
@@ -146,7 +148,7 @@ def test_one_shift_serves_all_phases_and_the_next_observation_has_its_own(monkey
 
 def test_every_draw_is_fresh(monkeypatch):
     agent, batch = make_agent("simsr", "--rp-coef 1"), make_batch("simsr")
-    agent.reseed(0)
+    reseed(agent, 0)
     draws = spy_on_draws(monkeypatch)
     agent.update(batch), agent.update(batch)
     firsts = [draw.flatten()[0].item() for name, draw in draws if name == "randn"]
@@ -156,7 +158,7 @@ def test_every_draw_is_fresh(monkeypatch):
 
 def test_an_ensemble_averages_zp_and_samples_from_one_member_per_update(monkeypatch):
     agent, batch = make_agent("simsr", "--ensemble-size 3 --rp-coef 1"), make_batch("simsr")
-    agent.reseed(0)
+    reseed(agent, 0)
     z, next_z, members = agent.encoder(batch.obs), agent.encoder(batch.next_obs), agent.representation.transition
     outputs = [member(torch.cat([z, batch.action], 1)).chunk(2, 1) for member in members]
     normals = [torch.distributions.Normal(mu, 1e-4 + (10 - 1e-4) * raw.sigmoid()) for mu, raw in outputs]
@@ -174,16 +176,24 @@ def test_an_ensemble_averages_zp_and_samples_from_one_member_per_update(monkeypa
 @pytest.mark.parametrize("flags", ["", "--obs pixels --image-shift 2"])
 @pytest.mark.parametrize("case", [*METHODS, "rap --isolated --isolated-zp", "simsr --ensemble-size 2 --rp-coef 1"])
 def test_the_update_stays_on_its_device(case, flags, monkeypatch):
-    """On `meta`, a host read or arithmetic with a CPU tensor raises. It has no fused Adam and no generator."""
+    """On `meta`, a host read or arithmetic with a CPU tensor raises. It has no fused Adam."""
     method, _, more = case.partition(" ")
-    batch, generator = make_batch(method, bool(flags), "meta"), torch.Generator
     monkeypatch.setattr(script(method), "Adam", lambda groups, lr, fused: torch.optim.Adam(groups, lr))
-    with monkeypatch.context() as building:
-        building.setattr(torch, "Generator", lambda device: generator())
-        agent = make_agent(method, f"{flags} {more} --hidden-dim 16", "meta")
-    draws = spy_on_draws(monkeypatch)
-    losses = agent.update(batch)
-    assert len(draws) >= 2 and all(tensor.is_meta for tensor in [*losses.values(), *(draw for _, draw in draws)])
+    agent, batch = make_agent(method, f"{flags} {more} --hidden-dim 16", "meta"), make_batch(method, flags, "meta")
+    assert all(loss.is_meta for loss in agent.update(batch).values())
+    eps, draws = agent.draw_eps(8), spy_on_draws(monkeypatch)
+    agent.learn(batch, eps, eps)  # which a CUDA graph holds
+    assert all(draw.is_meta for _, draw in draws) and bool(draws) == (method in METRIC_METHODS)
+
+
+def test_the_first_weights_are_drawn_on_the_cpu_whatever_the_device(monkeypatch):
+    monkeypatch.setattr(script("simsr"), "Adam", lambda groups, lr, fused: None)
+    streams = []
+    for device in ("cpu", "meta"):
+        torch.manual_seed(0)
+        make_agent("simsr", "--obs pixels --isolated --hidden-dim 16", device)
+        streams.append(torch.get_rng_state())
+    assert torch.equal(*streams)
 
 
 def walker_gflop(method, obs_shape, flags=""):

@@ -1,4 +1,4 @@
-"""A user's own task gives the right result, or a warning that names the cause."""
+"""A user's own task gives the right result, or a refusal that names the cause."""
 
 import json
 import os
@@ -8,36 +8,52 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, assert_same_run, run, train
+import torch
+from helpers import ROOT, TINY, assert_same_run, checkpoint, run, train
 
-from common import EnvArgs, make_envs, make_noise
+from common import EnvArgs, RunError, make_envs, make_noise
 
-PIXELS = {"obs": "pixels", "image_size": 16}
+PIXELS = "--obs pixels --image-size 16"
 
 
 @pytest.mark.parametrize(
-    ("task", "flags", "warning"),
+    ("task", "flags", "message"),
     [
-        ("user_tasks:NormalisedState-v0", {}, "keeps statistics in NormalizeObservation."),
-        ("user_tasks:NormalisedReward-v0", {}, "keeps statistics in NormalizeReward"),
-        ("user_tasks:Centred-v0", {}, "differs under the same seed"),
-        ("user_tasks:Unseeded-v0", {}, "differs under the same seed"),
-        ("user_tasks:BlueOnWhite-v0", PIXELS, "6.2% of user_tasks:BlueOnWhite-v0's frame. If they are not its backg"),
-        ("user_tasks:BlueOnBlue-v0", PIXELS, "100.0% of user_tasks:BlueOnBlue-v0's frame, so little"),
-        ("user_tasks:GrayStack-v0", PIXELS | {"noise": "none"}, "stacks gray frames"),
-        ("user_tasks:History-v0", PIXELS | {"noise": "none", "action_repeat": 2}, "stacks gray frames"),
-        ("user_tasks:Plain-v0", PIXELS, ""),
-        ("user_tasks:GlobalDraws-v0", {}, ""),
-        ("user_tasks:OldStyle-v0", {}, ""),
-        ("MountainCarContinuous-v0", {}, ""),
+        ("NormalisedState", "", "NormalizeObservation, whose running statistics.*scale by constants"),
+        ("NormalisedReward", "", "NormalizeReward, whose running statistics"),
+        ("Holder", "", "NormalizeObservation, whose running statistics"),
+        ("MyScaling", "", "MyScaling, whose running statistics"),
+        ("BlueOnWhite", PIXELS, "6.2% of .* frame, so it has no blue background. Paint"),
+        ("BlueOnBlue", PIXELS, "100.0% of .* frame, so nothing is left"),
+        ("GrayStack", f"{PIXELS} --noise none", "FrameStackObservation.*--frame-stack"),
+        ("FourFrames", PIXELS, "FrameStackObservation.*--frame-stack"),
+        ("TwoRewards", "", "gives 2 rewards a step"),
     ],
 )
-def test_what_would_mislead_is_named_and_an_ordinary_task_is_quiet(task, flags, warning, capsys):
-    args = EnvArgs(task, num_envs=2, **flags)
+def test_what_would_mislead_is_refused_before_anything_is_written(task, flags, message, tmp_path):
+    with pytest.raises(RunError, match=message):
+        train("sac", tmp_path / "run", f"--env-id user_tasks:{task}-v0 {flags}")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("task", ["user_tasks:GrayStack-v0", "user_tasks:OldStyle-v0", "MountainCarContinuous-v0"])
+def test_an_ordinary_task_on_state_is_taken_quietly(task, capsys):
+    args = EnvArgs(task, num_envs=2)
     with closing(make_envs(args, make_noise(args))) as envs:
-        envs.reset(seed=0)
-    said = capsys.readouterr().err
-    assert warning in said and said.count("\n") == bool(warning)
+        np.testing.assert_array_equal(envs.reset(seed=0)[0], envs.reset(seed=0)[0])
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("task", ["SeedsTorch", "DrawsTorch"])
+def test_a_task_cannot_move_torchs_stream(task, tmp_path):
+    flags = f"--env-id user_tasks:{task}-v0 --action-repeat 1 --total-timesteps 60"
+    often, seldom = (train("simsr", tmp_path / str(n), flags, "--eval-frequency", n) for n in (6, 60))
+    torch.testing.assert_close(checkpoint(often)["agent"], checkpoint(seldom)["agent"], rtol=0, atol=0)
+    args = EnvArgs(f"user_tasks:{task}-v0", noise="none", num_envs=3)
+    before = torch.get_rng_state()
+    with closing(make_envs(args, make_noise(args))) as envs:
+        starts = {*envs.reset(seed=1)[0].ravel(), *envs.reset()[0].ravel()}
+    assert torch.get_rng_state().equal(before) and len(starts) == (1 if task == "SeedsTorch" else 6)
 
 
 def test_global_draws_follow_the_seed_and_leave_the_callers_alone(tmp_path):
@@ -82,6 +98,25 @@ for each in (envs, make_envs(args, make_noise(args))):
     flags = f"{TINY} --env-id user_tasks:Rendered-v0 --obs pixels --image-size 16 --noise none --total-timesteps 0"
     headless(code, *flags.split(), "--run-dir", tmp_path)
     assert json.loads((tmp_path / "config.json").read_text())["renderer"].startswith(("egl: ", "osmesa: "))
+
+
+@pytest.mark.renders
+def test_copies_of_a_mujoco_task_share_one_view_and_the_camera_follows_the_body():
+    code = """
+import numpy as np
+from common import EnvArgs, Noise, make_envs
+envs = make_envs(EnvArgs("user_tasks:Reacher-v0", "pixels", image_size=32, num_envs=3), Noise())
+frames = envs.reset(seed=[5] * 3)[0]
+assert frames.std() > 5 and (frames == frames[0]).all()
+envs = make_envs(EnvArgs("Hopper-v5", num_envs=1), Noise(), render=True)
+hopper, bodies = envs._local[0].unwrapped, []
+for metres in (0, 10):
+    hopper.set_state(hopper.init_qpos + metres * np.eye(6)[0], hopper.init_qvel)
+    red, _, blue = envs.render()[0].astype(int).T
+    bodies.append((red > blue + 30).sum())
+print(bodies[1] / bodies[0])
+"""
+    assert float(headless(code)) == pytest.approx(1, abs=0.2)
 
 
 @pytest.mark.slow

@@ -26,7 +26,9 @@ class Counter(gym.Env):
 
 class Raising(Counter):
     def step(self, action):
-        raise ConnectionError("no licence")
+        if self.age:  # a first step is tried in the parent
+            raise ConnectionError("no licence")
+        return super().step(action)
 
 
 class Nested(Counter):

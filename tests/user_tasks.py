@@ -4,6 +4,7 @@ import random
 
 import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import wrappers
 
 
@@ -52,31 +53,28 @@ class OldStyle(Slider):
         return super().reset()
 
 
-class Centred(gym.ObservationWrapper):
-    mean = 0
-
-    def observation(self, obs):
-        self.mean += (obs - self.mean) / 100
-        return obs - self.mean
+class TwoRewards(Slider):
+    def step(self, action):
+        return self.observe(), np.ones(2), False, False, {}
 
 
-class History(gym.ObservationWrapper):
-    """The last three frames' red, as channels."""
-
-    frames = np.zeros((16, 16, 3), np.uint8)
-
-    def reset(self, *, seed=None, options=None):
-        self.frames = np.zeros((16, 16, 3), np.uint8)
-        return super().reset(seed=seed)
-
-    def observation(self, obs):
-        self.frames = np.dstack([obs[..., 0], self.frames[..., :2]])
-        return self.frames
+class MyScaling(wrappers.NormalizeReward):
+    pass
 
 
-def rendered():
-    env = gym.make("InvertedPendulum-v5", render_mode="rgb_array", width=32, height=32)
-    return wrappers.AddRenderObservation(env)
+class Holder(Slider):
+    def __init__(self):
+        super().__init__()
+        self.inner = wrappers.NormalizeObservation(Slider())
+
+
+def seeding_torch():
+    torch.manual_seed(7)
+    return torch.rand(()).item()
+
+
+def rendered(name):
+    return lambda: wrappers.AddRenderObservation(gym.make(name, render_mode="rgb_array", width=32, height=32))
 
 
 TASKS = {
@@ -84,14 +82,18 @@ TASKS = {
     "NormalisedState": lambda: wrappers.ClipReward(wrappers.NormalizeObservation(Slider()), -9, 9),
     "NormalisedReward": lambda: wrappers.NormalizeReward(Slider()),
     "OldStyle": OldStyle,
-    "Centred": lambda: Centred(Slider()),
-    "Unseeded": lambda: Slider(np.random.default_rng().random),
+    "MyScaling": lambda: MyScaling(Slider()),
+    "Holder": Holder,
+    "TwoRewards": TwoRewards,
+    "SeedsTorch": lambda: Slider(seeding_torch),
+    "DrawsTorch": lambda: Slider(lambda: torch.rand(()).item()),
     "GlobalDraws": lambda: Slider(lambda offset=np.random.rand(): np.random.rand() - random.random() * offset),  # noqa: B008
     "BlueOnWhite": lambda: Drawn((255, 255, 255), (0, 0, 255)),
     "BlueOnBlue": lambda: Drawn(ink=(0, 99, 255)),
     "GrayStack": lambda: wrappers.FrameStackObservation(wrappers.GrayscaleObservation(Drawn()), 3),
-    "History": lambda: History(Drawn()),
-    "Rendered": rendered,
+    "FourFrames": lambda: wrappers.FrameStackObservation(wrappers.GrayscaleObservation(Drawn()), 4),
+    "Rendered": rendered("InvertedPendulum-v5"),
+    "Reacher": rendered("Reacher-v5"),
 }
 for name, make in TASKS.items():
-    gym.register(f"{name}-v0", make, max_episode_steps=5)
+    gym.register(f"{name}-v0", make, max_episode_steps=5, disable_env_checker=True)

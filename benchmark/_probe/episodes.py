@@ -1,6 +1,6 @@
-"""Plays a policy, and records what it saw beside the truth."""
+"""The states that encoders are measured on: episodes under uniform actions, pooled with those of each policy."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -8,21 +8,20 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import torch
 
-from common import EnvArgs, Noise, make_envs, stream_seed
+from common import EnvArgs, Noise, evaluation, make_envs, stream_seed
 from common.tasks import make_task
 
-_MOST_FRAMES = 3000  # of a pixel task, whose steps are thinned to at most this many
+_MOST_FRAMES = 1500  # of a pixel task, whose steps are thinned to at most this many
+_COPIES = 10  # of the task, played side by side
 
 
 class Record(NamedTuple):
-    obs: np.ndarray  # (N, stack, ...)
-    clean: np.ndarray
+    clean: np.ndarray  # (N, stack, ...)
     state: np.ndarray | None  # (N, D), unless a task gives nothing but pictures
-    reward: np.ndarray  # of the step that led here
+    reward: np.ndarray  # of the step from here
     episode: np.ndarray
-    mean_return: float
+    obs: Any = None  # `clean` under a run's noise, which `observe` adds
 
 
 def state_names(args: EnvArgs) -> list[str]:
@@ -37,41 +36,56 @@ def state_names(args: EnvArgs) -> list[str]:
     return [name if size == 1 else f"{name} {index}" for name, size in sizes.items() for index in range(size)]
 
 
-def play(args: EnvArgs, noises: list[Noise], policy: Callable, episodes: int) -> Record:
-    """On pixels, a twin of each DMC environment takes the same actions, and shows the state."""
-    columns = defaultdict(list)
-    total = 0.0
-    with ExitStack() as stack:
-        envs = stack.enter_context(closing(make_envs(args, noises)))
-        twins, stride = None, 1
+def play(args: EnvArgs, noise: Noise, policy: Callable, episodes: int, kept: int) -> tuple[Record, float]:
+    """The first `kept` episodes, and the mean return of all. On pixels, a twin of each DMC task shows the state."""
+    args = replace(args, num_envs=min(episodes, _COPIES))
+    seed = stream_seed(args.seed, "probe")
+    most = max(_MOST_FRAMES * kept / episodes, 2 * _COPIES)
+    actions: list[Any] = []
+    parts: list[Record] = []
+    stride, total = 1, 0.0
+
+    def act(obs: Any) -> Any:
+        actions.append(policy(obs))
+        return actions[-1]
+
+    with closing(make_envs(args, noise)) as envs, ExitStack() as stack:
+        twin = None
         if args.obs == "pixels" and args.is_dmc:
-            twins = stack.enter_context(closing(make_envs(replace(args, obs="state"), [Noise()] * len(noises))))
-        for first in range(0, episodes, len(noises)):
-            seed = stream_seed(args.seed, "probe", first)
-            obs, info = envs.reset(seed=seed)
-            if twins:
-                twins.reset(seed=seed)
-            episode = first + np.arange(len(noises))
-            playing = episode < episodes
-            steps = 0
-            while playing.any():
-                action = np.asarray(policy(torch.from_numpy(obs)))
-                obs, reward, terminated, truncated, info = envs.step(action)
-                row = {"obs": obs, "clean": info["clean"], "reward": reward, "episode": episode}
-                if twins or args.obs == "state":
-                    row["state"] = (twins.step(action)[0] if twins else info["clean"])[:, 0]
-                if steps % stride == 0:
-                    for name, values in row.items():
-                        columns[name].append(values[playing])
-                if args.obs == "pixels" and sum(map(len, columns["obs"])) > _MOST_FRAMES:
-                    stride *= 2
-                    for parts in columns.values():
-                        del parts[1::2]
-                steps += 1
-                total += reward[playing].sum()
-                done = terminated | truncated
-                playing &= ~done
-                if done.any() and playing.any():
-                    obs, _ = envs.reset(options={"reset_mask": done})  # these idle along until the others finish
-    joined: dict[str, Any] = {"state": None} | {name: np.concatenate(parts) for name, parts in columns.items()}
-    return Record(**joined, mean_return=float(total / episodes))
+            twins = stack.enter_context(closing(make_envs(replace(args, obs="state"), Noise())))
+            twin = evaluation.play(twins, lambda _: actions[-1], seed, episodes)
+        for count, step in enumerate(evaluation.play(envs, act, seed, episodes)):
+            total += step.reward.sum()
+            state = next(twin).clean if twin else step.clean if args.obs == "state" else None
+            if (rows := step.episode < kept).any() and count % stride == 0:
+                state = None if state is None else state[rows, 0]
+                parts.append(Record(step.clean[rows], state, step.reward[rows], step.episode[rows]))
+            if args.obs == "pixels" and sum(len(part.episode) for part in parts) > most:
+                stride *= 2
+                del parts[1::2]
+    return _join(parts), float(total / episodes)
+
+
+def _join(records: list[Record]) -> Record:
+    columns: Any = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*records, strict=True))
+    return Record(*columns)
+
+
+def play_uniformly(args: EnvArgs, action_dim: int, episodes: int) -> Record:
+    """The same for every run of a task."""
+    draw = np.random.default_rng(0).uniform
+    return play(replace(args, seed=0), Noise(), lambda obs: draw(-1, 1, (len(obs), action_dim)), episodes, episodes)[0]
+
+
+def pool(records: list[Record]) -> Record:
+    firsts = np.cumsum([0, *(each.episode.max() + 1 for each in records)])
+    return _join([each._replace(episode=each.episode + first) for each, first in zip(records, firsts, strict=False)])
+
+
+def observe(record: Record, noises: list[Noise]) -> Record:
+    """The states as a run's environments would show them. Pixels take the environments' noises in turn."""
+    rng = np.random.default_rng(1)
+    if record.clean.ndim == 3:
+        return record._replace(obs=noises[0](record.clean, rng))
+    stacks = zip(record.clean, itertools.cycle(noises))
+    return record._replace(obs=np.array([list(map(noise.episode(rng), stack)) for stack, noise in stacks]))

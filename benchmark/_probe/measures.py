@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from common import GaussianNoise, Noise, ProjectedNoise
+from common import Background, Noise, ProjectedNoise
 from common.denoising import distances
-from common.noise import PixelNoise, is_blue
+from common.noise import is_blue
 
 from .episodes import Record
 from .readout import r_squared
@@ -33,15 +33,21 @@ def _sources(record: Record, noise: Noise) -> np.ndarray:
     return np.linalg.solve(_mixing(noise, record.obs.shape[-1]), record.obs[:, 0].T).T
 
 
-def _noise_r2(encoder: Callable, latents: np.ndarray, record: Record, noise: Noise) -> np.ndarray:
-    if isinstance(noise, GaussianNoise):
-        return r_squared(latents, _sources(record, noise)[:, -noise.dim :], record.episode)
+def _noise_r2(encoder: Callable, latents: np.ndarray, record: Record, noise: Noise) -> float | None:
+    """None if the noise has more dimensions than the latent, since even a latent of nothing else would score low."""
+    if record.obs.ndim == 3:
+        values = _sources(record, noise)[:, record.clean.shape[-1] :]
+        return _mean(r_squared(latents, values, record.episode)) if values.shape[1] <= latents.shape[1] else None
+    if not isinstance(noise, Background):  # each pixel is drawn apart
+        return None
     # Each frame gets a fresh background, or one picture would never vary. The same draws over plain blue show it whole.
     blue = np.zeros_like(record.clean)
     blue[:, :, 2] = 1
     frames, backgrounds = (noise(each, np.random.default_rng(0)) for each in (record.clean, blue))
     cells = [F.adaptive_avg_pool2d(part.float(), 4).flatten(1) for part in torch.tensor(backgrounds[:, -1]).split(256)]
-    return r_squared(_encode(encoder, frames), torch.cat(cells).numpy(), record.episode)
+    colours = torch.cat(cells).numpy()
+    fits = np.linalg.matrix_rank(colours - colours.mean(0)) <= latents.shape[1]
+    return _mean(r_squared(_encode(encoder, frames), colours, record.episode)) if fits else None
 
 
 def _noise_share(encoder: Callable, record: Record, noise: Noise) -> float:
@@ -101,19 +107,14 @@ def measure(encoder: Callable, played: dict[str, tuple[Record, Noise]], names: l
         scores = r_squared(latents, record.state, record.episode)
         found["state_r2"] = _mean(scores)
         found["state_r2_by_name"] = {name: _mean(score) for name, score in zip(names, scores, strict=True)}
-    if noise_is_known(noise):
-        found["noise_r2"] = _mean(_noise_r2(encoder, latents, record, noise))
+    if noisy:
+        found["noise_r2"] = _noise_r2(encoder, latents, record, noise)
     if noisy and found["effective_rank"]:
         found["noise_share"] = _noise_share(encoder, record, noise)
     found["_distances"] = {}
     for where, (each, its_noise) in played.items() if noisy else ():
-        with torch.no_grad():
-            samples = list(distances(encoder, each.obs, each.clean, its_noise, seed=0, samples=_DRAWS))
-        pos, neg = found["_distances"][where] = [torch.cat(side).numpy() for side in zip(*samples, strict=True)]
+        sides = distances(encoder, each.obs, each.clean, its_noise, seed=0, samples=_DRAWS)
+        pos, neg = found["_distances"][where] = [side.flatten().numpy() for side in sides]
         df = float((neg.mean() - pos.mean()) / (neg.mean() + pos.mean())) if neg.any() else 0.0
         found["df" if where == "ID" else "df_ood"] = df
     return found | _sensitivity(encoder, record, noise)
-
-
-def noise_is_known(noise: Noise) -> bool:
-    return isinstance(noise, GaussianNoise | PixelNoise)

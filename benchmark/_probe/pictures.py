@@ -44,7 +44,9 @@ def _kept(axes: Axes, found: dict[str, Any]) -> None:
     colours = [_NOISE if name.startswith("NOISE") else _STATE for name in after.index]
     drawn = axes.barh(range(len(after)), after.clip(lower=0), color=colours)
     axes.bar_label(drawn, [f"{max(x, 0):.2f}" * (x < 0.1) for x in after], padding=5)  # too short to see
-    axes.plot(bars(found["untrained"]).reindex(after.index).clip(lower=0), range(len(after)), "|", color=_BEFORE, mew=1)
+    if found["untrained"]:
+        before = bars(found["untrained"]).reindex(after.index).clip(lower=0)
+        axes.plot(before, range(len(after)), "|", color=_BEFORE, mew=1)
     axes.set_yticks(range(len(after)), after.index, fontsize=min(7, 250 / len(after)))
     axes.set(xlim=(0, 1.02), ylim=(len(after) - 0.4, -0.6), xlabel="held-out R², or share")
 

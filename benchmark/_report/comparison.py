@@ -34,7 +34,7 @@ def notes(cells: pd.DataFrame, bold: bool = True) -> list[str]:
     if (cells.seeds == 1).any():
         found.append("One seed has no interval, so it is neither bold nor ranked.")
     if (cells.scripts > 1).any():
-        found.append("† These seeds ran different versions of the script.")
+        found.append("† These seeds ran different versions of the script or, on pixels, of MuJoCo.")
     return found
 
 

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,11 @@ _MANIFEST = ".written"  # the names of the last report's files, one to a line
 def literal(value: object) -> str:
     """A name, as Markdown that shows it literally."""
     return re.sub(r"([\\`*\[\]<>|&#!$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(str(value).split()))
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A leading apostrophe keeps a spreadsheet from reading a name as a formula."""
+    return table.map(lambda x: "'" + x if isinstance(x, str) and re.match(r"\s*[=+@-]", x) else x)
 
 
 def estimate(row: Any, measure: str) -> str:
@@ -44,7 +48,6 @@ class Document:
         self.parts = ["# Report"]
         self.section = ""  # ends the names of the files that follow
         self.shared = ""  # says which flags the labels leave out
-        self._numbered = 0
         self._written: set[str] = set()
 
     def _path(self, name: str) -> Path:
@@ -67,37 +70,24 @@ class Document:
             self.parts += [literal(" ".join(table.notes))] if table.notes else []
         self.parts.append(f"For LaTeX: [{name}]({name})")
 
-    def picture(self, title: str, figure: Figure, caption: str, numbered: bool = False, shown: bool = True) -> None:
-        """`numbered` adds a copy as figure-N.png, the name that the first release gave it."""
+    def picture(self, title: str, figure: Figure, caption: str, shown: bool = True) -> None:
         name = _file_name(f"{title} {self.section}")
         figure.savefig(self._path(f"{name}.png"), dpi=150)
         figure.set_layout_engine("none")  # keep that layout, which is most of the work
         figure.savefig(self._path(f"{name}.pdf"), metadata={"CreationDate": None})
-        if numbered:
-            self._numbered += 1
-            shutil.copyfile(self.folder / f"{name}.png", self._path(f"figure-{self._numbered}.png"))
         if shown:
             self.parts += [f"![{literal(title)}]({name}.png)", f"{caption} [PDF]({name}.pdf)"]
 
     def csv(self, name: str, table: pd.DataFrame) -> None:
-        """A leading apostrophe keeps a spreadsheet from reading a name as a formula."""
-        safe = table.convert_dtypes().map(lambda x: "'" + x if isinstance(x, str) and re.match(r"\s*[=+@-]", x) else x)
-        safe.to_csv(self._path(name), index=False, encoding="utf-8-sig")
-
-    def _earlier_files(self) -> set[str]:
-        manifest, report = self.folder / _MANIFEST, self.folder / "report.md"
-        if manifest.exists():
-            return set(manifest.read_text().split())
-        if report.exists():  # the first release kept no list, but its report shows each of its figures
-            return set(re.findall(r"!\[Figure \d+\]\((figure-\d+\.png)\)", report.read_text("utf-8", "replace")))
-        return set()
+        as_text(table.convert_dtypes()).to_csv(self._path(name), index=False, encoding="utf-8-sig")
 
     def finish(self) -> Path:
-        stale = self._earlier_files() - self._written - {"report.md"}
+        manifest = self.folder / _MANIFEST
+        stale = set(manifest.read_text().split() if manifest.exists() else []) - self._written - {"report.md"}
         for path in self.folder.iterdir():
             if path.name in stale:
                 path.unlink()
         report = self._path("report.md")
         report.write_text("\n\n".join(self.parts) + "\n", encoding="utf-8")
-        (self.folder / _MANIFEST).write_text("\n".join(sorted(self._written)) + "\n")
+        manifest.write_text("\n".join(sorted(self._written)) + "\n")
         return report

@@ -19,8 +19,11 @@ from .verdicts import judge
 _RULE = (
     "The difference is A − B, averaged over tasks, with Welch's 95% interval over seeds. A > B holds if the interval "
     "is above 0, and is contradicted if it is below. A ≈ B holds if it is within ±100 of return or ±0.1 of DF, and is "
-    "contradicted if it is wholly outside. Anything else is open. Intervals are uncorrected, so one in twenty misleads."
+    "contradicted if it is wholly outside. Anything else is open, and so are arms that never score or never differ. "
+    "Outside DMC, A > B is judged task by task, and A ≈ B not at all. Intervals are uncorrected, so one in "
+    "twenty misleads."
 )
+_ANSWERS = {"holds": "Yes", "contradicted": "No", "open": "Open"}
 _LOOKS: dict[str, dict[str, Any]] = {
     "holds": {"color": "#009E73", "marker": "o"},
     "open": {"color": "0.45", "marker": "s"},
@@ -64,6 +67,7 @@ def figure(tested: pd.DataFrame) -> Figure:
             headings.append(len(names))
             names.append(row.claim)
         name = f"{row.a}  {row.relation}  {row.b}" + f"; {basis}" * bool(basis)
+        name += " †" * bool(row.mixed)
         name += "" if row.measure in ("return", "df") else f"; {TITLES[row.measure]}"
         places.append(line_of.setdefault((row.claim, name), len(names)))
         if places[-1] == len(names):
@@ -105,20 +109,21 @@ def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, st
         header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds", *["runs"] * any(bases)]
         rows = []
         for row, basis in zip(tested.itertuples(), bases, strict=True):
-            judged = [TITLES[row.measure], _difference(row), row.verdict, row.seeds]
+            judged = [TITLES[row.measure], _difference(row), row.verdict + "†" * bool(row.mixed), row.seeds]
             rows.append([row.claim, f"{row.a} {row.relation} {row.b}", *judged, *[basis] * any(bases)])
         notes = [*[f"All on {shared}."] * bool(shared), _RULE]
+        if mixed := sorted(set(tested.mixed) - {""}):
+            notes.append(f"† These runs differ in the version of {', or of '.join(mixed)}, which may be the cause.")
         if (tested.steps < FULL_LENGTH).any():
             notes.append("On runs shorter than the paper's 2,050,000 steps, a verdict is not about final return.")
         report.results_table("findings", Table(header, rows, labels=3, notes=notes))
         report.picture("findings", figure(tested), "Each difference and its interval, against zero or the margin.")
     for row in table[~table.claim.isin([claim.text for claim in CLAIMS])].itertuples():
-        outcome = f"untested. It needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
+        outcome = f"Untested. It needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
         if row.verdict != "untested":
-            outcome = (
-                f"{row.verdict} for {TITLES[row.measure]}, {_difference(row)}, on {_bases(table.loc[[row.Index]])[0]}"
-            )
-        print(f"{row.claim}: {outcome}")
+            basis = _bases(table.loc[[row.Index]])[0] + f", across versions of {row.mixed}" * bool(row.mixed)
+            outcome = f"{_ANSWERS[row.verdict]} for {TITLES[row.measure]}, {_difference(row)}, on {basis}"
+        print(f"{row.claim} {outcome}")
     if untested := list(table.claim[table.verdict == "untested"]):
-        report.parts.append(f"Untested, since no task has {FEWEST_SEEDS} seeds in both arms. These would test them:")
+        report.parts.append(f"No task allows these, with {FEWEST_SEEDS} seeds from scratch in both arms. To test them:")
         report.parts.append("\n".join(map(_untested, untested)))

@@ -1,7 +1,6 @@
 """Finds run folders, and reads and scores each one."""
 
 import csv
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from _shared import script
 
 FULL_LENGTH = 2_050_000
 MEASURES = ["return", "df", "return_ood", "df_ood", "gap", "df_isolated", "df_ood_isolated"]
@@ -40,13 +38,6 @@ def find(root: Path) -> Iterator[Path]:
                 Path(folder, name) for name in names if name[0] != "." and not Path(folder, name).exists()
             )
     yield from (path for path in unreachable if path != root)
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    config = json.loads((folder / "config.json").read_bytes())
-    if config["format"] > script("sac").FORMAT:
-        raise ValueError("a newer release wrote it")
-    return config
 
 
 def _read_evaluations(path: Path) -> dict[str, np.ndarray]:

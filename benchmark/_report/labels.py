@@ -8,24 +8,25 @@ import contextlib
 import functools
 import hashlib
 from dataclasses import asdict, fields
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from _shared import METHODS, ROOT, script
 
-from common import EnvArgs
+from common import EnvArgs, RunError
+from common.run.config import FREE_FLAGS, read_config
 
-from .folders import FULL_LENGTH, printable, read_config
+from .folders import FULL_LENGTH, printable
 
 _OOD_FLAGS = {"eval_noise_mean", "eval_noise_std"}
-_NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "background_frames", "noise_seed"} | _OOD_FLAGS
+_NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "num_bodies", "background_frames", "noise_seed"}
+_NOISE_FLAGS |= _OOD_FLAGS
 _FOLDER_FLAGS = ("background_dir", "eval_background_dir")
 _PROTOCOL_FLAGS = {field.name for field in fields(EnvArgs)} - _NOISE_FLAGS - {*_FOLDER_FLAGS} | {"eval_frequency"}
 _VIEW_FLAGS = {"camera", "shadow_size"}
 _TASK_FLAGS = _NOISE_FLAGS - _OOD_FLAGS | _VIEW_FLAGS | {"action_repeat", "image_size", "frame_stack"}  # of the problem
-_NO_SETTING = script("sac").FREE_FLAGS | {"seed", "exp_name", "env_id", "obs", "noise", "noise_std", "noise_dim"}
+_NO_SETTING = FREE_FLAGS | {"bank_version", "seed", "exp_name", "env_id", "obs", "noise", "noise_std", "noise_dim"}
 
 
 @functools.cache
@@ -72,8 +73,11 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     run["changed"] = {k: v for k, v in args.items() if k not in idle and (k not in defaults or v != defaults[k])}
     run["own"] = set(args) - set(defaults)
     run["clips"] = dict(zip(_FOLDER_FLAGS, config.get("clips", []), strict=False))
-    scripts = dict.fromkeys(leg.get("script_sha256", "") for leg in [config, *config.get("resumed", [])])
-    run["script"] = " ".join(scripts)
+    legs = [config, *config.get("resumed", [])]
+    run["script"] = " ".join(dict.fromkeys(leg.get("script_sha256", "") for leg in legs))
+    drawn_by = [leg.get("versions", {}).get("mujoco", "") for leg in legs if args["obs"] == "pixels"]
+    run["mujoco"] = " ".join(version.rpartition(".")[0] for version in drawn_by)  # a minor version may change frames
+    run["bank"] = str(args["bank_version"]) if args["background_dir"] else ""
     run["outdated"] = bool(_current_script(method)) and run["script"] not in ("", _current_script(method))
     return run | _training(config, run)
 
@@ -86,10 +90,10 @@ def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
     """For a --load run: how its source was trained, in place of its path."""
     source = config.get("loaded")
     if source is None and run["args"]["load"]:
-        with contextlib.suppress(OSError, ValueError):  # an older config holds only the path
-            source = read_config(Path(run["args"]["load"]))
+        with contextlib.suppress(RunError):  # an older config holds only the path
+            source = read_config(run["args"]["load"])
     if source is None:
-        return {"training": ""}
+        return {"training": "[from a run that is gone]", "seed": 0} if run["args"]["load"] else {"training": ""}
     before = describe(source)
     del run["changed"]["load"]
     run["changed"].pop("noise_seed", None)
@@ -100,13 +104,12 @@ def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
         hidden.remove("background_dir")
     flags = _spell({name: value for name, value in differing.items() if name not in hidden})
     if before["noise"] not in ("none", "gaussian") and _noise_seed(before) != _noise_seed(run):
-        flags += " with another matrix" if before["noise"] == "projection" else " with other backgrounds"
+        flags += " with another matrix" if before["noise"] == "projection" else " with another bank"
     if before["method"] != run["method"]:
         flags += f" by {before['method']}"
     setting = setting_name(before["obs"], before["noise"], before["noise_std"], before["noise_dim"], flags.strip())
     training = f"[trained on {setting}, {source.get('step', before['steps']):,} steps] {before['training']}"
-    seed = run["seed"] if run["steps"] else before["seed"]  # two evaluations of one agent are not two seeds
-    return {"training": training.strip(), "seed": seed}
+    return {"training": training.strip(), "seed": before["seed"]}  # what one agent gives rise to is one seed
 
 
 def _merge_copied_folders(runs: list[dict[str, Any]]) -> None:
@@ -137,6 +140,7 @@ def label(runs: list[dict[str, Any]]) -> None:
     _merge_copied_folders(runs)
     spelt = pd.DataFrame([run["changed"] for run in runs], dtype=object).map(repr)
     by_noise, by_method = (spelt.groupby(np.array([run[key] for run in runs])).nunique() for key in ("noise", "method"))
+    by_noise = by_noise.clip(lower=spelt.where(spelt != "nan").nunique(), axis=1)  # other noises' clips count too
     for run in runs:
         noise, protocol, flags = {}, {}, {}
         for flag, value in run["changed"].items():

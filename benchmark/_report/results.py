@@ -11,6 +11,9 @@ from _shared import METHODS, ROOT
 from scipy import stats
 from tqdm import tqdm
 
+from common import EnvArgs, RunError
+from common.run.config import read_config
+
 from . import folders, labels
 from .folders import BASELINES, MEASURES, printable
 
@@ -36,28 +39,21 @@ def read_runs(root: Path) -> pd.DataFrame:
             damaged.append(where | {"status": f"unreachable: {error.strerror}. Mount or mend what it links to"})
             continue
         try:
-            run = labels.describe(folders.read_config(folder))
+            run = labels.describe(read_config(folder))
             run["outdated"] &= not folder.resolve().is_relative_to(_PUBLISHED)  # those are not for a user to redo
             runs.append(where | run | folders.score(folder, run["args"]))
-        except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
-            reason = f"no {Path(error.filename).name}" if isinstance(error, FileNotFoundError) else repr(error)
-            damaged.append(where | {"status": f"damaged: {error if type(error) is ValueError else reason}"})
+        except (RunError, OSError, ValueError, LookupError, TypeError, csv.Error) as error:
+            reason = printable(error) if type(error) in (RunError, ValueError) else repr(error)
+            damaged.append(where | {"status": f"damaged: {reason}"})
     labels.label(runs)
     _mark_duplicates(runs)
-    columns = [
-        "folder",
-        "status",
-        *CELL,
-        "seed",
-        *_FACTS,
-        *MEASURES,
-        "script",
-        *BASELINES,
-        "outdated",
-        "curve",
-        "terms",
-    ]
-    return pd.DataFrame(runs + damaged, columns=columns)
+    columns = ["folder", "status", *CELL, "seed", *_FACTS, *MEASURES, "script", *BASELINES]
+    return pd.DataFrame(runs + damaged, columns=[*columns, "mujoco", "bank", "outdated", "curve", "terms"])
+
+
+def versions(texts: pd.Series) -> int:
+    """How many these runs name between them. A resumed run may have several."""
+    return len(set(" ".join(texts).split()))
 
 
 def _mark_duplicates(runs: list[dict[str, Any]]) -> None:
@@ -68,6 +64,7 @@ def _mark_duplicates(runs: list[dict[str, Any]]) -> None:
             if first is not run:
                 same = np.array_equal(first["curve"]["return"], run["curve"]["return"])
                 kind = "a copy of it" if same else "a different run with its seed; remove one"
+                kind += ". Runs from --load have the seed of the agent that they load" * bool(run["training"])
                 run["status"] = f"duplicate: {first['folder']} is counted, and {run['folder']} is {kind}"
 
 
@@ -75,7 +72,7 @@ def summarise(runs: pd.DataFrame) -> pd.DataFrame:
     """A row per cell: each measure's mean and interval over seeds, and the paper's return if the setting is its own."""
     finished = runs[runs.status == "finished"].astype(dict.fromkeys([*MEASURES, *BASELINES], float))
     groups = finished.groupby(CELL, sort=False)
-    scripts = groups.script.agg(lambda hashes: len(set(" ".join(hashes).split())))  # a resumed run may have several
+    scripts = np.maximum(groups.script.agg(versions), groups.mujoco.agg(versions))
     cells = groups[_FACTS].first().assign(seeds=groups.size(), scripts=scripts)
     for name in [*MEASURES, *BASELINES]:
         cells[name] = groups[name].mean()
@@ -123,6 +120,8 @@ def over_tasks(cells: pd.DataFrame, measure: str) -> tuple[pd.DataFrame, list[st
     cells = cells.dropna(subset=[measure])
     coverage = cells.groupby("env_id").size()
     tasks = sorted(coverage.index[coverage == cells.groupby(["setting", "agent"]).ngroups])
+    if len(tasks) > 1 and not measure.startswith("df"):  # other returns have no common scale
+        tasks = [task for task in tasks if EnvArgs(task).is_dmc]
     groups = cells[cells.env_id.isin(tasks)].groupby(["setting", "agent"], sort=False)
     result = groups[["method", "noise_std", "noise_dim"]].first().assign(mean=groups[measure].mean())
     result["ci95"] = (

@@ -27,6 +27,8 @@ def difference(a: Sequence[np.ndarray], b: Sequence[np.ndarray] = ()) -> tuple[f
 
 def verdict(low: float, high: float, margin: float = 0) -> str:
     """On "A > B", or with a margin on "A ≈ B", from the interval of A − B."""
+    if high - low < 1e-9:  # seeds that do not differ at all say nothing of how far others might
+        return "open"
     if margin:
         holds, contradicted = -margin < low and high < margin, low > margin or high < -margin
     else:

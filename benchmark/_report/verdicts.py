@@ -11,9 +11,11 @@ from common import EnvArgs
 
 from . import statistics
 from .claims import CLAIMS, Claim
+from .results import versions
 
 COLUMNS = ["claim", "a", "b", "measure", "tasks", "steps", "difference", "low", "high", "verdict"]
-COLUMNS += ["relation", "margin", "seeds", "env_ids", "setting", "protocol"]
+COLUMNS += ["relation", "margin", "seeds", "env_ids", "setting", "protocol", "mixed"]
+_NO_SCORE = 10  # of DMC's 1,000. Two arms below it would match whatever they had learned
 
 
 class _Group(NamedTuple):
@@ -48,7 +50,8 @@ def _members(groups: list[_Group], arm: dict[str, Any], obs: str) -> list[tuple[
     for group in groups:
         terms = group.first.terms
         rest = {name: value for name, value in terms.items() if name not in arm}
-        if terms["obs"] == obs and arm.items() <= terms.items() and not barred & rest.keys():
+        from_scratch = not terms["training"]  # as in all of the paper's claims
+        if from_scratch and terms["obs"] == obs and arm.items() <= terms.items() and not barred & rest.keys():
             found.append((group, rest))
     return found
 
@@ -66,32 +69,42 @@ def _scores(group: _Group, measure: str) -> dict[str, Any]:
     return {str(task): each.to_numpy(float) for task, each in by_task if len(each) >= statistics.FEWEST_SEEDS}
 
 
-def _judge(claim: str, relation: str, measure: str, a: _Group, b: _Group | None, isolate: bool) -> list[dict]:
-    """A row of findings.csv, if some task has enough seeds. `isolate` takes DF from an isolated run's own encoder."""
+def _mixed(arms: list[_Group], tasks: list[str]) -> str:
+    """What these runs had in more than one version."""
+    runs = pd.concat([arm.runs[arm.runs.env_id.isin(tasks)] for arm in arms])
+    scripts = [f"the script of {method}" for method, each in runs.groupby("method").script if versions(each) > 1]
+    others = {"MuJoCo": runs.mujoco, "the rule that fills a bank": runs.bank}
+    return " and ".join(scripts + [name for name, column in others.items() if versions(column) > 1])
+
+
+def _judge(claim: str, relation: str, measure: str, a: _Group, b: _Group | None, isolate: bool) -> Iterator[dict]:
+    """Rows of findings.csv, for the tasks with enough seeds. `isolate` takes DF from an isolated run's own encoder."""
     arms = [a, b] if b else [a]
     second_encoder = [isolate and measure == "df" and arm.first.isolated for arm in arms]
     scores = [_scores(arm, measure + "_isolated" * second) for arm, second in zip(arms, second_encoder, strict=True)]
-    tasks = sorted(set.intersection(*map(set, scores)))
-    if not tasks:
-        return []
-    samples = [[each[task] for task in tasks] for each in scores]
-    difference, low, high = statistics.difference(*samples)
     margin = (0.1 if measure.startswith("df") else 100) if relation == "≈" else 0
-    seeds = sorted({len(sample) for arm in samples for sample in arm})
     same_noise = not b or a.first.setting == b.first.setting
     names = [arm.first.agent if same_noise else f"{arm.first.agent} on {arm.first.setting}" for arm in arms]
     if measure == "gap":
         names = [f"ID − OOD of {name}" for name in names] if b else [f"{names[0]}, ID", f"{names[0]}, OOD"]
-    row = {"claim": claim, "a": names[0], "b": names[1], "measure": measure.replace("gap", "return")}
-    row |= {"tasks": len(tasks), "env_ids": " ".join(tasks), "steps": a.first.steps}
-    row |= {"seeds": str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]}–{seeds[-1]}"}
-    row |= {"difference": difference, "low": low, "high": high, "relation": relation, "margin": margin}
-    row |= {"setting": a.first.setting if same_noise else "", "protocol": a.first.protocol}
-    return [row | {"verdict": statistics.verdict(low, high, margin)}]
+    row: dict = {"claim": claim, "a": names[0], "b": names[1], "measure": measure.replace("gap", "return")}
+    row |= {"relation": relation, "margin": margin, "steps": a.first.steps, "protocol": a.first.protocol}
+    row |= {"setting": a.first.setting if same_noise else ""}
+    shared = sorted(set.intersection(*map(set, scores)))
+    on_dmc = [task for task in shared if EnvArgs(task).is_dmc]  # a margin, and a mean over tasks, need its one scale
+    alone = [[task] for task in shared if task not in on_dmc and not margin]
+    for tasks in filter(None, [on_dmc, *alone]):
+        samples = [[each[task] for task in tasks] for each in scores]
+        row["difference"], row["low"], row["high"] = _, low, high = statistics.difference(*samples)
+        never_score = margin == 100 and all(sample.mean() < _NO_SCORE for arm in samples for sample in arm)
+        row["verdict"] = "open" if never_score else statistics.verdict(low, high, margin)
+        seeds = sorted({len(sample) for arm in samples for sample in arm})
+        row["seeds"] = str(seeds[0]) if len(seeds) == 1 else f"{seeds[0]}–{seeds[-1]}"
+        yield row | {"tasks": len(tasks), "env_ids": " ".join(tasks), "mixed": _mixed(arms, tasks)}
 
 
 def _of_claim(claim: Claim, groups: list[_Group]) -> list[dict]:
-    rows = []
+    rows: list[dict] = []
     for filling in claim.each:
         a = _terms(claim.a.format(filling))
         pairs: Any = [(group, None) for group, _ in _members(groups, a, claim.obs)]
@@ -103,13 +116,14 @@ def _of_claim(claim: Claim, groups: list[_Group]) -> list[dict]:
 
 
 def _of_labels(a: str, b: str, groups: list[_Group]) -> list[dict]:
-    rows = []
+    question = f"does {a} beat {b}?"
+    rows: list[dict] = []
     sides = [[group for group in groups if group.first.agent == label] for label in (a, b)]
     for one, other in itertools.product(*sides):
         if (one.first.protocol, one.first.setting) == (other.first.protocol, other.first.setting):
             for measure in ("return", "df", "return_ood", "df_ood", "df_isolated"):
-                rows += _judge(f"{a} beats {b}", ">", measure, one, other, isolate=False)
-    return rows
+                rows += _judge(question, ">", measure, one, other, isolate=False)
+    return rows or [{"claim": question, "a": a, "b": b, "verdict": "untested"}]
 
 
 def judge(runs: pd.DataFrame, contrasts: list[tuple[str, str]]) -> pd.DataFrame:
@@ -118,7 +132,7 @@ def judge(runs: pd.DataFrame, contrasts: list[tuple[str, str]]) -> pd.DataFrame:
     groups = [_Group(next(each.itertuples()), each) for _, each in finished.groupby(["protocol", "setting", "agent"])]
     rows = []
     for a, b in contrasts:
-        rows += _of_labels(a, b, groups) or [{"claim": f"{a} beats {b}", "a": a, "b": b, "verdict": "untested"}]
+        rows += _of_labels(a, b, groups)
     for claim in CLAIMS:
         rows += _of_claim(claim, groups) or [{"claim": claim.text, "verdict": "untested"}]
     return pd.DataFrame(rows, columns=COLUMNS)

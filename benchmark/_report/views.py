@@ -24,16 +24,16 @@ class Report(Document):
         self.parts.append(f"### {literal(title)}")
         shared = over_tasks(cells, measures[0])[1]
         if not shared:
-            self.parts.append("These runs have no task in common, so they are not compared.")
+            self.parts.append("These runs share no task, or none on a common scale, so they are not compared.")
             return
         results = {name: over_tasks(cells[cells.env_id.isin(shared)], name)[0] for name in measures}
         caption = f"Means over the {len(shared)} tasks that every entry has, with 95% intervals over tasks."
         if len(shared) == 1:
             caption = f"On {literal(shared[0])}, with 95% intervals over seeds."
         if dropped := sorted(set(cells.env_id) - set(shared)):
-            caption += f" Left out, as some entry lacks them: {literal(', '.join(dropped))}."
+            caption += f" Left out, as some entry lacks them or they are not DMC's: {literal(', '.join(dropped))}."
         caption += _ISOLATED * ("df_isolated" in measures)
-        self.picture(title, figures.lines(results, x) if x else figures.bars(results), caption, numbered=True)
+        self.picture(title, figures.lines(results, x) if x else figures.bars(results), caption)
 
     def noise_views(self, cells: pd.DataFrame) -> None:
         scaled = cells[cells.noise.isin(["gaussian", "projection"])]
@@ -74,7 +74,7 @@ class Report(Document):
             self.parts.append(f"In no setting did all of {agents} finish every task. Narrow them with --only.")
             return
         caption = f"For {agents}, over the settings in which all ran every task: {literal('; '.join(settings))}."
-        self.picture("task difficulty", figures.tasks(cells[cells.setting.isin(settings)], table), caption, True)
+        self.picture("task difficulty", figures.tasks(cells[cells.setting.isin(settings)], table), caption)
         rows = [[str(task), *("" if pd.isna(x) else f"{x:.1f}" for x in row)] for task, row in table.iterrows()]
         header = ["task", "mean return", "best method", "worst method", "easiest − hardest setting"]
         note = f"Returns, averaged over the seeds of {cells.agent.nunique()} method(s) in {len(settings)} setting(s)."
@@ -85,7 +85,7 @@ class Report(Document):
         caption = "Means over seeds, with 95% intervals." + (_ISOLATED if cells.isolated.any() else "")
         measures = [measure for measure in _CONTESTED if runs[measure].notna().any()]
         many = cells.env_id.nunique() > 2
-        self.picture(f"curves {name}", figures.curves(runs, cells, measures), caption, numbered=True, shown=not many)
+        self.picture(f"curves {name}", figures.curves(runs, cells, measures), caption, shown=not many)
         if many:
             for measure in measures:
                 self.picture(f"{measure} curves {name}", figures.curves(runs, cells, [measure]), caption)
@@ -147,7 +147,10 @@ class Report(Document):
                 for name, rows in group.groupby("setting", sort=False):
                     self.setting(str(name), rows, by_setting.get_group((protocol, name)))
                     bar.update()
-        self.csv("runs.csv", runs.assign(agent=runs.full_label).drop(columns=[*HELPERS, "outdated", "curve", "terms"]))
+        self.csv(
+            "runs.csv",
+            runs.assign(agent=runs.full_label).drop(columns=[*HELPERS, "outdated", "curve", "terms", "mujoco", "bank"]),
+        )
         self.csv("summary.csv", cells.assign(agent=cells.full_label).drop(columns=HELPERS))
 
     def paper(self) -> None:

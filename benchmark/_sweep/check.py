@@ -1,11 +1,12 @@
-"""Let the scripts refuse a sweep's flags before it starts.
+"""Let the scripts refuse a sweep's flags before it starts. Then print how many of its runs fit in memory, and
+whether they all stay on the CPU.
 
 Standard input has each command's word count and then its words, NUL-separated. The first argument says where the runs
 will go (here, cluster or nowhere), and so what can be checked. The others are the tasks.
 """
 
+import contextlib
 import functools
-import importlib
 import itertools
 import re
 import sys
@@ -13,21 +14,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
-from _shared import script
+from _shared import import_script
 
-from common import EnvArgs, Noise, RunError, make_envs, make_noise, require
+from common import EnvArgs, Noise, RunError, make_envs, make_noise, plain_errors, require
 from common.backgrounds import require_disjoint
+from common.device import MEMORY, pick_device
 
 
 def _check_flags(module: Any, flags: list[str], where: str) -> Any:
-    args = module.parse_args(flags)
-    if where != "here":  # the runs may be for a machine with other devices
-        require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", args.device), "--device takes auto, cpu, cuda or cuda:N.")
-        args = replace(args, device="cpu", cuda_graph=False)
-    module.check_args(args)
+    sys.argv[0] = module.__file__  # which tyro's message names
+    try:
+        args = module.parse_args(flags)
+        module.check_args(args)
+    except (SystemExit, Exception) as error:  # a script elsewhere may have a RunError of its own
+        lacks = "see above. Give a flag that some methods lack in the study's algos, or narrow them with --algos."
+        cause = lacks if isinstance(error, SystemExit) else error
+        raise RunError(f"{Path(module.__file__).name} refuses its flags: {cause}") from error
+    if where == "here":  # otherwise the runs may be for a machine with other devices
+        pick_device(args)
+    require(re.fullmatch(r"auto|cpu|cuda(:\d+)?", args.device), "--device takes auto, cpu, cuda or cuda:N.")
     return args
 
 
@@ -40,36 +46,35 @@ def _check_backgrounds(train: str, held_out: str | None) -> None:
         require_disjoint(train, held_out)
 
 
-def _main(where: str, *env_ids: str) -> None:
+def _bytes(args: Any) -> float:
+    """Roughly what a run takes: its replay, and 1 GB for the rest, or on pixels 3."""
+    rows = min(args.buffer_size, args.total_timesteps) * (1 if args.is_dmc else 2)  # any step may end an episode
+    return rows * 3 * args.image_size**2 + 3e9 if args.obs == "pixels" else rows * 4 * args.noise_dim + 1e9
+
+
+def _check(where: str, *env_ids: str) -> list[Any]:
     kinds = {EnvArgs(env_id).is_dmc: env_id for env_id in env_ids}.values()  # flags are valid per kind of task
     words = iter(sys.stdin.read().split("\0")[:-1])
-    trial = EnvArgs(num_envs=1)
-    observed = trial.obs
+    imported = functools.cache(import_script)
+    runs = []
     for count in words:
         path, *flags = itertools.islice(words, int(count))
-        compiled = Path(path).name == "compiled.py"
-        if compiled:
-            path, *flags = flags
-        module = script(Path(path).stem.removesuffix("_continuous"))
-        if not hasattr(module, "check_args"):  # a user's script may be built differently
-            continue
-        for env_id in kinds:
-            args = _check_flags(module, [*flags, "--env-id", env_id], where)
-            if where == "here" and compiled:
-                device = torch.device(args.device.replace("auto", "cpu"))
-                importlib.import_module("_compiler").require_toolchain(device)
-            if where == "here" and args.is_dmc and (args.obs == "pixels" or args.capture_video):  # try the renderer too
-                trial = replace(trial, obs=args.obs, capture_video=args.capture_video)
-            if args.background_dir and where != "nowhere":
-                _check_backgrounds(args.background_dir, args.eval_background_dir)
-            observed = args.obs
+        if hasattr(module := imported(Path(path)), "check_args"):  # a user's script may be built differently
+            runs += [_check_flags(module, [*flags, "--env-id", env_id], where) for env_id in kinds]
+    trial = EnvArgs(num_envs=1)
+    for args in runs:
+        if where == "here" and args.is_dmc and (args.obs == "pixels" or args.capture_video):  # try the renderer too
+            trial = replace(trial, obs=args.obs, capture_video=args.capture_video)
+        if args.background_dir and where != "nowhere":
+            _check_backgrounds(args.background_dir, args.eval_background_dir)
     for env_id in sorted(env_ids, key=lambda name: "escape" not in name):  # the task that renders goes first
         task = replace(trial, env_id=env_id)
-        make_envs(task if task.is_dmc else replace(task, obs=observed), Noise()).close()
+        make_envs(task if task.is_dmc or not runs else replace(task, obs=runs[-1].obs), Noise()).close()
+    return runs
 
 
 if __name__ == "__main__":
-    try:
-        _main(*sys.argv[1:])
-    except RunError as error:
-        sys.exit(f"error: {error}")
+    with plain_errors(), contextlib.redirect_stdout(sys.stderr):
+        checked = _check(*sys.argv[1:])
+    print(max(1, int(MEMORY // max(map(_bytes, checked), default=1e6))))
+    print("cpu" if {args.device for args in checked} == {"cpu"} else "any")

@@ -23,6 +23,21 @@ folder_names() {
   done
 }
 
+method_of() {
+  local name=${1##*/}
+  name=${name%.py}
+  printf %s "${name%_continuous}"
+}
+
+# A script that --algos gave by its path comes before the one in algos/.
+script_of() {
+  local path
+  for path in "${scripts[@]}" "$root/algos/$1_continuous.py"; do
+    [[ $(method_of "$path") != "$1" ]] || break
+  done
+  printf %s "$path"
+}
+
 unique() {
   printf '%s\n' "$@" | awk '!seen[$0]++'
 }
@@ -53,7 +68,14 @@ name_arms() {
 
 # One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
 list_commands() {
-  local seed env task noise arm kind std dim words setting tasks=() task_folders=()
+  local seed env task noise arm kind std dim words setting tasks=() task_folders=() paths=() cells=" "
+  for arm in "${!arms[@]}"; do
+    read -r kind words <<<"${arms[arm]}"
+    paths+=("$(script_of "$kind")")
+    for noise in "${noises[@]}"; do # in a subshell, so that the study's code can change and print nothing here
+      if (wanted "$kind" "$noise" "$words") >&2 </dev/null; then cells+="$arm/$noise "; fi
+    done
+  done
   while IFS= read -r env; do tasks+=("$env"); done < <(unique "${envs[@]}")
   while IFS= read -r env; do task_folders+=("$env"); done < <(folder_names '[^A-Za-z0-9_-]' "${tasks[@]}")
   for seed in "${seeds[@]}"; do
@@ -63,9 +85,9 @@ list_commands() {
         setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
         [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
         for arm in "${!arms[@]}"; do
-          wanted "${arms[arm]}" "$noise" || continue
+          [[ $cells == *" $arm/$noise "* ]] || continue
           read -ra words <<<"${arms[arm]}"
-          printf '%q ' "$python" "${launcher[@]}" "$root/algos/${words[0]}_continuous.py" "${words[@]:1}" \
+          printf '%q ' "$python" "${paths[arm]}" "${compile[@]}" "${words[@]:1}" \
             --env-id "${tasks[task]}" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}"
           [[ ! ${own_last[arm]} ]] || printf '%q ' "${words[@]:1}"
           printf -- '--run-dir %q\n' "$out/${task_folders[task]}/${noise//:/_}/${arm_folders[arm]}/seed-$seed"

@@ -13,8 +13,8 @@ slurm_task=${slurm_task:-$SLURM_JOB_ID}
 inspect_run() {
   local detail earlier host pid job
   eval "set -- $1"
-  [[ $2 != */compiled.py ]] || shift # compiled or not, it is the same run
   script=$2 folder=${!#} state=missing
+  [[ $3 != --compile ]] || shift # compiled or not, it is the same run
   printf -v signature '%q,' "${@:3:$#-4}"
   [[ -f $folder/state.txt ]] || return 0
   { read -r state detail || state=missing; read -r earlier || true; } <"$folder/state.txt"
@@ -26,7 +26,7 @@ inspect_run() {
     if [[ $job && $job != "$slurm_task" ]]; then
       [[ $(squeue --noheader --states=RUNNING --jobs="$job" 2>/dev/null) ]] || state=missing
     else
-      [[ $host == "$HOSTNAME" && $(ps -ww -p "$pid" -o command=) == *_continuous.py* ]] || state=missing
+      [[ $host == "$HOSTNAME" && $(ps -ww -p "$pid" -o command=) == *"${script##*/}"* ]] || state=missing
     fi
   fi
 }
@@ -84,14 +84,18 @@ stop_runs() {
   exit 130
 }
 
-# run_lines LIST FIRST LAST [JOBS]
+# run_lines LIST FIRST LAST [JOBS [MOST [DEVICE]]]: without JOBS, one run to a GPU or else to a core, but at most MOST.
 run_lines() {
   local gpus count
   # The user's or Slurm's list keeps its meaning. Without one, UUIDs mean the same under any CUDA_DEVICE_ORDER.
   gpus=${CUDA_VISIBLE_DEVICES-$(nvidia-smi --query-gpu=uuid --format=csv,noheader 2>/dev/null | paste -sd, - || true)}
-  [[ $gpus =~ ^([0-9]|GPU-|MIG-) ]] || gpus=
+  [[ $gpus =~ ^([0-9]|GPU-|MIG-) && $6 != cpu ]] || gpus=
   count=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc 2>/dev/null || sysctl -n hw.ncpu) # nproc obeys both
   [[ ! $gpus ]] || count=$(tr , '\n' <<<"$gpus" | wc -l)
+  if [[ ! $4 && $5 ]] && (($5 < count)); then
+    count=$5
+    echo "Running $count at a time, since no more of their replay buffers fit in memory. --jobs overrides that."
+  fi
   slots=$(mktemp -d)
   trap stop_runs INT TERM HUP
   # shellcheck disable=SC2016

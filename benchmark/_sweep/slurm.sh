@@ -34,7 +34,9 @@ submit_array() {
   if [[ ! $job ]] && grep -qE "$full" "$work/said"; then return 1; fi
   cat "$work/said" >&2
   [[ $job ]] || die "sbatch refused the job; see its message above."
-  IFS=';' read -r job cluster <<<"$job"
+  job=$(tr -d '\r' <<<"$job" | sed 's/^Submitted batch job //; s/ on cluster /;/' | grep -E '^[0-9]+(;[^ ]+)?$' | tail -n 1) ||
+    die "sbatch took a job but printed no id, so the sweep cannot track it. Cancel it: scancel --name=$study"
+  IFS=';' read -r job cluster <<<"$job" # a cluster may print a banner around that line
 }
 
 # Arrays of at most MaxArraySize tasks. Under --jobs each waits for the one before, so the limit holds over all.

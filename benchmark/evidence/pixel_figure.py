@@ -17,13 +17,14 @@ from matplotlib.ticker import EngFormatter
 
 sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds _shared
 from _report import figures, verdicts
-from _report.folders import read_config
 from _report.results import read_runs
 from _shared import ROOT, colour
 
-from common import EnvArgs, RunError, make_envs, make_noise, parsing
-from common.evaluation import ood_noise
+from common import EnvArgs, make_envs, make_noise, plain_errors
+from common.distractions import ood_noise
+from common.evaluation import play
 from common.noise import Noise
+from common.run.config import from_json, read_config
 from common.tasks import import_suite
 
 _LINES = {"": "-", "_ood": "--"}  # by column suffix
@@ -31,13 +32,9 @@ _LINES = {"": "-", "_ood": "--"}  # by column suffix
 
 def _random_return(env_id: str, episodes: int = 100) -> float:
     """The mean return of uniform actions. It needs no frames."""
-    rng = np.random.default_rng(0)
-    total = 0.0
+    draw = np.random.default_rng(0).uniform
     with closing(make_envs(EnvArgs(env_id, noise="none", num_envs=episodes), Noise())) as envs:
-        envs.reset(seed=0)
-        for _ in range(envs.metadata["episode_steps"]):
-            total += envs.step(rng.uniform(-1, 1, envs.action_space.shape))[1].mean()
-    return total
+        return sum(step.reward.mean() for step in play(envs, lambda _: draw(-1, 1, (episodes, 1)), 0, episodes))
 
 
 def _frame(args: EnvArgs, noise: Noise) -> np.ndarray:
@@ -49,7 +46,7 @@ def _frame(args: EnvArgs, noise: Noise) -> np.ndarray:
 
 
 def _draw_frames(training: Axes, held_out: Axes, folder: Path) -> None:
-    args = replace(parsing.from_json(EnvArgs, read_config(folder)), capture_video=False)
+    args = replace(from_json(EnvArgs, read_config(folder)["args"]), capture_video=False)
     training.imshow(_frame(args, make_noise(args)))
     training.set(title=f"{args.noise}: training", xticks=[], yticks=[], frame_on=False)
     held_out.axis("off")
@@ -100,7 +97,5 @@ def _main(results: Path = ROOT / "benchmark/results/pixels-small", out: Path = R
 
 
 if __name__ == "__main__":
-    try:
+    with plain_errors():
         tyro.cli(_main, description=__doc__)
-    except RunError as error:
-        sys.exit(f"error: {error}")

@@ -4,4 +4,4 @@ envs=(cheetah-run walker-walk finger-spin)
 noises=(projection:8 none)
 seeds=(1 2)
 flags=(--total-timesteps 50000)
-wanted() { [[ $2 != none || $1 != *--obs-filter* ]]; }
+wanted() { [[ $2 != none || $3 != *--obs-filter* ]]; }

@@ -10,4 +10,4 @@ seeds=(1 2 3)
 flags=(--total-timesteps 150000)
 
 # Plain SimSR alone runs under the other noises.
-wanted() { [[ $2 == gaussian:8 || $* == "simsr $2" ]]; }
+wanted() { [[ $2 == gaussian:8 || $1$3 == simsr ]]; }

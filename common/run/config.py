@@ -21,8 +21,11 @@ def read_config(folder: str | Path) -> dict[str, Any]:
     try:
         config = json.loads(Path(folder, "config.json").read_bytes())
         require(config["format"] <= FORMAT, f"{folder} was written by a newer release. Upgrade this one.")
-        if config.get("backgrounds"):  # the first release kept no fingerprint of its clips
-            config["args"].setdefault("bank_version", 2 if "clips" in config else 1)
+        if banks := config.get("backgrounds"):
+            first = config  # the run that drew this bank
+            while first.get("loaded", {}).get("backgrounds", [])[:1] == banks[:1]:
+                first = first["loaded"]
+            config["args"].setdefault("bank_version", 2 if "clips" in first else 1)  # version 1 kept no fingerprints
         return config | {"method": str(config["method"]), "args": dict(config["args"])}
     except (OSError, ValueError, LookupError, TypeError) as error:
         raise RunError(f"{folder} has no readable config.json. Give a run's own folder, or restore it.") from error
@@ -47,7 +50,9 @@ def from_json(kind: Any, saved: dict[str, Any]) -> Any:
             flags[name] = pydantic.TypeAdapter(types[name] | None).validate_python(saved[name])
         except (pydantic.ValidationError, pydantic.PydanticUserError) as error:
             remedy = "Give that flag a plain type that fits, such as float, str, Path, an Enum or a tuple of them"
-            raise RunError(f"config.json cannot hold {spell(name)} {saved[name]} as {types[name]}. {remedy}.") from error
+            raise RunError(
+                f"config.json cannot hold {spell(name)} {saved[name]} as {types[name]}. {remedy}."
+            ) from error
     return kind(**flags)
 
 

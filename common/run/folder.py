@@ -61,8 +61,9 @@ class Run(ExitStack):
             if self._begun() or _holds_its_clips(args.background_dir, before, source):
                 args.bank_version = before.bank_version
             else:
-                remedy = "Give those as --background-dir, and others as --eval-background-dir"
-                require(args.total_timesteps, f"--background-dir is not the clips that trained {args.load}. {remedy}.")
+                meant = args.total_timesteps and args.background_dir != before.background_dir  # to train on new ones
+                remedy = "Give those, and others as --eval-background-dir. To train on others, give their own folder"
+                require(meant, f"--background-dir is not the clips that trained {args.load}. {remedy}.")
         while args.eval_background_dir and source and not self._begun():  # held out from every earlier training too
             seen = source.get("clips", [])[:1] == [fingerprint(args.eval_background_dir)]
             require(not seen, f"--eval-background-dir is not held out: {args.load} trained on it. Use separate clips.")
@@ -72,7 +73,7 @@ class Run(ExitStack):
     def open(self, agent: Any, replay: Any, envs: Any, evaluator: Any) -> None:
         """Lock the folder, and begin the run or resume it. The agent and the replay are saved from here on."""
         self._agent, self._replay = agent, replay
-        config = {"format": FORMAT, "method": self._method, "args": to_json(self.args)}
+        config: dict = {"format": FORMAT, "method": self._method, "args": to_json(self.args)}
         config |= {"backgrounds": evaluator.backgrounds, "clips": evaluator.folders}
         if self.args.load and not self._begun():
             config["loaded"] = read_config(self.args.load) | {"step": self._load(self.args.load)["step"]}

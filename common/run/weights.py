@@ -33,8 +33,9 @@ def load_weights(agent: Any, folder: str | Path) -> dict[str, Any]:
     except (RuntimeError, KeyError) as error:
         raise RunError(f"{whose} have other shapes. Keep its method, task, noise size and network flags.") from error
     if saved := checkpoint.get("witness"):  # an older release kept none
-        for name, now in witness(agent, saved["obs"]).items():
-            same = now.shape == saved[name].shape and torch.dist(1.0 * now, saved[name]) <= 1e-3 * (1.0 * now).norm()
+        now = witness(agent, saved["obs"])
+        for name in [name for name in now if name in saved and name != "obs"]:
+            same = torch.dist(now[name], saved[name]) <= 1e-3 * saved[name].norm()
             remedy = "Use the script and the flags that trained them, or start a new run"
             require(same, f"{whose} now give another {name}, so the networks have changed. {remedy}.")
     return checkpoint

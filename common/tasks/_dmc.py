@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 import sys
 from typing import Any
 
@@ -13,6 +14,8 @@ from ..flags import EnvArgs
 from ._opengl import import_suite, renderer_name, require_unforked
 
 DIVERGED = "The simulation diverged, or was given a non-finite action. Try another --seed."
+# Where the floor's shadow changes no pixel of the default view. In some others it does.
+_PLAIN_FLOORS = "ball_in_cup|cartpole|cheetah|finger|hopper|pendulum|point_mass|reacher|walker"
 
 
 def unknown_task(env_id: str, reason: str) -> RunError:
@@ -101,16 +104,20 @@ class DMCTask(gym.Env):
         """dm_control's own picture, from a scene that is kept."""
         require_unforked()
         if size not in self._cameras:
-            camera_class = sys.modules["dm_control.mujoco"].Camera
-            self._cameras[size] = camera_class(self.physics, size, size, self.args.camera, None, self._spare_floor)
+            args, camera_class = self.args, sys.modules["dm_control.mujoco"].Camera
+            plain = re.match(_PLAIN_FLOORS, args.env_id) and not args.camera and not args.shadow_size
+            callback = self._spare_floor if plain else None
+            self._cameras[size] = camera_class(self.physics, size, size, args.camera, scene_callback=callback)
             with self.physics.contexts.gl.make_current() as context:
-                self.metadata["renderer"] = f"{sys.modules['dm_control._render'].BACKEND}: {context.call(renderer_name)}"
+                self.metadata["renderer"] = (
+                    f"{sys.modules['dm_control._render'].BACKEND}: {context.call(renderer_name)}"
+                )
         return self._cameras[size].render().copy()
 
     def _spare_floor(self, physics: Any, scene: Any) -> None:
         """Nothing lies below the floor, yet drawing its shadow takes up to half of a frame's time."""
         for geom in scene.geoms[: scene.ngeom]:
-            if geom.type == self._mujoco.mjtGeom.mjGEOM_PLANE:
+            if geom.type == self._mujoco.mjtGeom.mjGEOM_PLANE and geom.mat[2, 2] == 1:  # and not a wall
                 geom.category = self._mujoco.mjtCatBit.mjCAT_DECOR  # which casts none
 
     def close(self) -> None:

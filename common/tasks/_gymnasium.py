@@ -18,7 +18,7 @@ import torch.nn.functional as F
 from gymnasium.utils import seeding
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from ..errors import RunError, require
+from ..errors import require
 from ..flags import EnvArgs
 from ..noise import stream_seed
 from ._dmc import DIVERGED, unknown_task
@@ -29,15 +29,16 @@ _PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first
 _use_opengl: set[str] = set()  # the tasks that have drawn through MuJoCo here
 
 
-def _refuse_wrappers(env: Any, flag: str, pixels: bool) -> None:
-    while isinstance(env, gym.Wrapper):
-        found = f"{flag} has the wrapper {type(env).__name__}"
-        running = any(type(each).__name__ == "RunningMeanStd" for each in vars(env).values())  # Gymnasium's or a copy
+def _refuse_wrappers(env: gym.Env, flag: str, pixels: bool) -> None:
+    layers = [env]
+    for layer in layers:  # which grows, by each environment that a wrapper or a task holds
+        layers += [each for each in vars(layer).values() if isinstance(each, gym.Env) and each not in layers]
+        found = f"{flag} has {type(layer).__name__}"
+        running = any(type(each).__name__ == "RunningMeanStd" for each in vars(layer).values())  # any library's
         unsaved = "whose running statistics no checkpoint holds, so returns, resume and --load would be wrong"
         require(not running, f"{found}, {unsaved}. Take it out, and scale by constants.")
-        stacks = pixels and isinstance(env, gym.wrappers.FrameStackObservation)
+        stacks = pixels and isinstance(layer, gym.wrappers.FrameStackObservation)
         require(not stacks, f"{found}, whose frames would be read as colours. Take it out, and use --frame-stack.")
-        env = env.env
 
 
 def _aim(renderer: Any) -> None:
@@ -167,9 +168,9 @@ class GymnasiumTask(gym.Wrapper):
         with self._own_globals():
             for _ in range(self.args.action_repeat):
                 obs, reward, terminated, truncated, _ = self.env.step(action)
-                if np.size(reward) != 1:
-                    raise RunError(f"{self.args.env_id} gives {np.size(reward)} rewards a step. Sum them into one.")
-                total += float(np.asarray(reward).item())
+                rewards = np.asarray(reward, float)
+                require(rewards.size == 1, f"{self.args.env_id} gives {rewards.size} rewards a step. Give one number.")
+                total += rewards.item()
                 if terminated or truncated:
                     break
         require(np.isfinite(obs).all() and math.isfinite(total), DIVERGED)

@@ -1,1 +1,0 @@
-_sweep/runs.sh

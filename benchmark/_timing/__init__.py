@@ -1,3 +1,0 @@
-"""The parts of speed.py."""
-
-import _shared  # noqa: F401  # finds common/

@@ -1,1 +1,0 @@
-evidence/kill_trial.py
