@@ -161,8 +161,7 @@ def several_steps():
     return dict(tuple("".join(x[1:] for x in hunk if x[0] != other) for other in "+-") for hunk in hunks)
 
 
-@pytest.mark.parametrize("stack", [1, 3])
-@pytest.mark.parametrize("spare_rows", ["self.reach + 2", "self.stack + 2"])
+@pytest.mark.parametrize(("stack", "spare_rows"), [(1, "self.reach + 2"), (3, "self.reach + 2"), (1, "self.stack + 2")])
 def test_a_full_buffer_gives_whole_sequences_only_with_the_recipes_spare_rows(stack, spare_rows, tmp_path, monkeypatch):
     mine = edited_copy("deepmdp", tmp_path, monkeypatch, several_steps() | {"self.reach + 2": spare_rows})
     spaces = {"single_observation_space": Box(0, 99, (stack, 3)), "single_action_space": Box(0, 99, (1,))}

@@ -112,11 +112,12 @@ def test_a_camera_and_a_shadow_size_give_dm_controls_picture():
 
 @pytest.mark.renders
 @pytest.mark.parametrize("env_id", PIXEL_TASKS.split())
-def test_frames_are_dm_controls_bit_for_bit(env_id):
-    with make_task(EnvArgs(env_id, "pixels", action_repeat=20)) as task:
+@pytest.mark.parametrize("frames", [4, slow(250)])  # a shadow on a sunken foot shows in one frame of a hundred
+def test_frames_are_dm_controls_bit_for_bit(env_id, frames):
+    with make_task(EnvArgs(env_id, "pixels", action_repeat=8)) as task:
         task.action_space.seed(0)
-        for step in range(6):
-            frame = task.step(task.action_space.sample())[0] if step % 3 else task.reset(seed=step)[0]
+        for step in range(frames):
+            frame = task.step(task.action_space.sample())[0] if step % 30 else task.reset(seed=step)[0]
             np.testing.assert_array_equal(frame.transpose(1, 2, 0), task.physics.render(84, 84, camera_id=0))
             assert 0.5 < is_blue(frame).mean() < 1  # so a background is not refused
 

@@ -115,8 +115,8 @@ class DMCTask(gym.Env):
         return self._cameras[size].render().copy()
 
     def _spare_floor(self, physics: Any, scene: Any) -> None:
-        """Nothing lies below the floor, yet drawing its shadow takes up to half of a frame's time."""
-        for geom in scene.geoms[: scene.ngeom]:
+        """The floor's shadow takes up to half of a frame's time, and falls on nothing unless a foot sinks into it."""
+        for geom in [] if self._data.ncon else scene.geoms[: scene.ngeom]:
             if geom.type == self._mujoco.mjtGeom.mjGEOM_PLANE and geom.mat[2, 2] == 1:  # and not a wall
                 geom.category = self._mujoco.mjtCatBit.mjCAT_DECOR  # which casts none
 
