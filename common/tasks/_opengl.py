@@ -26,7 +26,7 @@ def find_renderer(wanted: str | None) -> tuple[str | None, str]:
             importlib.import_module("torch._dynamo")  # loads triton, which crashes if it comes after Mesa
             return backend, ""
         errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", trial.stderr.partition("Exception ignored")[0])
-        faults.append(f"{backend} fails with {errors[-1] if errors else f'exit status {trial.returncode}'}")
+        faults.append(f"{backend} fails with {errors[-1].rstrip('.') if errors else f'exit status {trial.returncode}'}")
     settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
     remedy = f"Unset {' and '.join(settings)}, or install" if settings else "Install"
     return None, f"{'; '.join(faults)}. {remedy} OSMesa: apt install libosmesa6"
