@@ -40,7 +40,7 @@ test-digits: install
 	$(BIN)/python tests/same_digits.py --commit "$$COMMIT"
 
 test-gpu: .venv/requirements-dev.txt
-	$(BIN)/python benchmark/evidence/gpu_check.py
+	$(BIN)/python tests/gpu_check.py
 
 test-slurm: .venv/requirements-dev.txt
 	@$(call apt,slurm-wlm munge procps)

@@ -492,7 +492,7 @@ def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, repla
     while step < args.total_timesteps:
         if done.all():  # every random stream restarts from the seed and the step, so a checkpoint need not hold them
             agent.rng.manual_seed(stream_seed(args.seed, "agent", step))
-            torch.manual_seed(stream_seed(args.seed, "generator 0", step))
+            torch.manual_seed(stream_seed(args.seed, "generator 0", step))  # for the method's own draws
             obs, _ = envs.reset(seed=stream_seed(args.seed, "environments", step))
             replay.start(obs, done)
         elif done.any():

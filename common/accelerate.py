@@ -119,7 +119,8 @@ class _Graphed:
 
     def __call__(self, *inputs: Any) -> dict[str, Tensor]:
         self._calls += 1
-        numbers = [value for scope in self._scopes for value in scope.values() if type(value) in (int, float)]
+        values = [value for scope in self._scopes for name, value in scope.items() if name != "capturable"]
+        numbers = [value for value in values if isinstance(value, int | float)]
         require(self._calls < 3 or numbers == self._numbers, f"--cuda-graph runs no Python, but {_CHANGES}.")
         self._numbers: list = numbers
         if self._calls <= 3:  # capture must follow a few eager updates on a side stream; these count as training

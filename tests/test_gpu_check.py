@@ -2,9 +2,9 @@
 
 import os
 
+import gpu_check
 import pytest
 import torch
-from evidence import gpu_check
 
 
 def test_without_a_gpu_it_fails_at_once(monkeypatch):

@@ -22,7 +22,7 @@ _SPEED = ["benchmark/speed.py", "--algos", "simsr", "--rounds", "5"]
 def _run(words: list[str], seconds: float, environment: dict[str, str]) -> tuple[bool, str]:
     """Whether Python succeeded with these arguments, and the end of its output."""
     print(f"running: python {' '.join(words)}", file=sys.stderr, flush=True)
-    root = Path(__file__).resolve().parents[2]
+    root = Path(__file__).resolve().parents[1]
     options: dict = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "process_group": 0}
     with subprocess.Popen([sys.executable, "-u", *words], cwd=root, env=environment, **options) as process:
         try:
