@@ -197,11 +197,10 @@ if [[ $mode == status ]]; then
 fi
 
 # Let the scripts check every task and setting, without going through the whole grid.
-every_env=("${envs[@]}")
 if [[ $mode == dry-run ]]; then where=nowhere; elif [[ $slurm ]]; then where=cluster; else where=here; fi
-seeds=("${seeds[0]}") envs=("${envs[0]}")
-list_commands | while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
-  "$python" "$here/_sweep/check.py" "$where" "${every_env[@]}" >"$work/checked" || exit 2
+awk -F / '!seen[$(NF - 2), $(NF - 1)]++' "$work/all" | # the first run of each noise and arm
+  while IFS= read -r line; do eval "set -- $line" && printf '%s\0' $(($# - 1)) "${@:2}"; done |
+  "$python" "$here/_sweep/check.py" "$where" "${envs[@]}" >"$work/checked" || exit 2
 if [[ $mode == dry-run ]]; then cat "$work/all" && exit; fi
 
 check_versions "$stale"

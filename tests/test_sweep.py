@@ -162,6 +162,13 @@ def test_wanted_gets_the_method_and_can_change_nothing(tmp_path):
     assert folders == ["sac/seed-1", "sac_layer-norm/seed-1", "simsr_basic/seed-1"] and (tmp_path / "kept").exists()
 
 
+def test_wanted_gets_the_task_and_a_later_tasks_flags_are_checked_too(tmp_path):
+    text = 'algos=(sac "dbc --gamma 2") envs=(cheetah-run walker-run) seeds=(1 2)\n'
+    text += "wanted() { [[ $1 == sac || $4 == walker-run ]]; }"
+    assert study(tmp_path, text, "--status").stdout.endswith(" 6 missing\n")
+    assert "dbc_continuous.py refuses its flags" in study(tmp_path, text, "--dry-run").stderr
+
+
 def test_a_script_in_the_users_own_project_is_swept(tmp_path):
     shutil.copytree(ROOT / "common", tmp_path / "my project/common")
     shutil.copy(ROOT / "algos/sac_continuous.py", tmp_path / "my project/own.py")

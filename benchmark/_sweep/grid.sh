@@ -68,25 +68,24 @@ name_arms() {
 
 # One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
 list_commands() {
-  local seed env task noise arm kind std dim words setting tasks=() task_folders=() paths=() cells=" "
-  for arm in "${!arms[@]}"; do
-    read -r kind words <<<"${arms[arm]}"
-    paths+=("$(script_of "$kind")")
-    for noise in "${noises[@]}"; do # in a subshell, so that the study's code can change and print nothing here
-      if (wanted "$kind" "$noise" "$words") >&2 </dev/null; then cells+="$arm/$noise "; fi
-    done
-  done
+  local seed env task noise arm kind std dim words setting tasks=() task_folders=() paths=() cell left_out=()
+  for arm in "${arms[@]}"; do paths+=("$(script_of "${arm%% *}")"); done
   while IFS= read -r env; do tasks+=("$env"); done < <(unique "${envs[@]}")
   while IFS= read -r env; do task_folders+=("$env"); done < <(folder_names '[^A-Za-z0-9_-]' "${tasks[@]}")
   for seed in "${seeds[@]}"; do
+    cell=0
     for task in "${!tasks[@]}"; do
       for noise in "${noises[@]}"; do
         IFS=: read -r kind std dim <<<"$noise"
         setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
         [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
         for arm in "${!arms[@]}"; do
-          [[ $cells == *" $arm/$noise "* ]] || continue
           read -ra words <<<"${arms[arm]}"
+          cell=$((cell + 1))
+          if [[ $seed == "${seeds[0]}" ]]; then # in a subshell, so that the study's code can change and print nothing
+            (wanted "${words[0]}" "$noise" "${words[*]:1}" "${tasks[task]}") >&2 </dev/null || left_out[cell]=1
+          fi
+          [[ ! ${left_out[cell]} ]] || continue
           printf '%q ' "$python" "${paths[arm]}" "${compile[@]}" "${words[@]:1}" \
             --env-id "${tasks[task]}" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}"
           [[ ! ${own_last[arm]} ]] || printf '%q ' "${words[@]:1}"

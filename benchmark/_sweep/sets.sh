@@ -15,5 +15,5 @@ case_tasks=(finger-turn_easy finger-turn_hard quadruped-run)
 state_seeds=(0 1 2 11 13 17 127 131 171 1313 7311 13131)
 pixel_seeds=(1 13 131 1313 13131)
 
-# wanted METHOD NOISE FLAGS: a study may define its own, to leave cells out of its grid. FLAGS are the method's own.
+# wanted METHOD NOISE FLAGS TASK: a study may define its own, to leave out cells. FLAGS are the method's own.
 wanted() { true; }
