@@ -190,6 +190,17 @@ def test_the_report_opens_with_a_users_contrast_and_the_claims(tmp_path, capsys)
             report._main(tmp_path, contrast=labels)
 
 
+def test_a_contrast_tells_speed_from_final_return(tmp_path):
+    for (case, halfway), seed in itertools.product({"simsr": 700, "sac": 100}.items(), range(3)):
+        folder = fake_run(tmp_path, 0, f"{case} --seed {seed}", total=20_000)
+        (folder / "eval.csv").write_text(f"step,return,df\n0,0,0\n10000,{halfway},0\n20000,{800 + seed},0\n")
+    table = verdicts.judge(results.read_runs(tmp_path), [("simsr", "sac")]).head(2)
+    assert table[["measure", "difference", "verdict"]].to_numpy().tolist() == [
+        ["return", 0, "open"],
+        ["return_over_run", pytest.approx(600 / 3), "holds"],
+    ]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("study", sorted({claim.study for claim in claims.CLAIMS}))
 def test_the_command_for_an_untested_claim_would_test_it(study, tmp_path):
@@ -220,17 +231,21 @@ def test_the_published_intervals_follow_from_the_committed_curves(study, task):
         assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))
 
 
+def final(curve):
+    return dict(curve.iloc[-1], return_over_run=curve["return"].mean())
+
+
 def test_the_published_pixel_intervals_follow_from_the_committed_curves():
     folder = ROOT / "benchmark/results/pixels-small"
     clean, image, sac, simsr = (
-        pd.DataFrame(pd.read_csv(path).iloc[-1] for path in folder.glob(f"*/{arm}/*/eval.csv"))
+        pd.DataFrame(final(pd.read_csv(path)) for path in folder.glob(f"*/{arm}/*/eval.csv"))
         for arm in ("none/sac", "image/sac", "video-gray/sac", "video-gray/simsr")
     )
     expected = {
         ("sac, ID", "return"): stats.ttest_rel(image["return"], image.return_ood),
         ("sac on none", "return"): stats.ttest_ind(clean["return"], sac["return"], equal_var=False),
     }
-    for measure in ("return", "df", "return_ood", "df_ood"):
+    for measure in ("return", "return_over_run", "df", "return_ood", "df_ood"):
         expected["simsr", measure] = stats.ttest_ind(simsr[measure], sac[measure], equal_var=False)
     published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
     assert {(row.a, row.measure): (row.low, row.high) for row in published.itertuples()} == {

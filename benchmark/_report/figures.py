@@ -29,6 +29,7 @@ _DASHES = ["-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (9, 2)), (0, (1, 3
 _RAW: dict[str, Any] = {"color": "0.5", "linestyle": (0, (1, 1)), "linewidth": 1.4}
 TITLES = {
     "return": "return",
+    "return_over_run": "return over the run",
     "df": "DF",
     "return_ood": "OOD return",
     "df_ood": "OOD DF",

@@ -21,7 +21,7 @@ _RULE = (
     "is above 0, and is contradicted if it is below. A ≈ B holds if it is within ±100 of return or ±0.1 of DF, and is "
     "contradicted if it is wholly outside. Anything else is open, and so are arms that never score or never differ. "
     "Outside DMC, A > B is judged task by task, and A ≈ B not at all. Intervals are uncorrected, so one in "
-    "twenty misleads."
+    "twenty misleads. The return over the run is the mean of all its evaluations, and so measures speed."
 )
 _ANSWERS = {"holds": "Yes", "contradicted": "No", "open": "Open"}
 _LOOKS: dict[str, dict[str, Any]] = {

@@ -78,4 +78,5 @@ def score(folder: Path, args: dict[str, Any]) -> dict[str, Any]:
     window = (step > total - total * 100_000 / FULL_LENGTH) | (step == total)  # (1.95M, 2.05M], or the same share
     scores = {name: curve[name][window].mean() for name in [*MEASURES, *BASELINES] if name in curve}
     gap = scores["return"] - scores.get("return_ood", np.nan)
-    return {"status": "finished", "curve": curve, "gap": gap, **scores}
+    speed = curve["return"].mean() if total else np.nan
+    return {"status": "finished", "curve": curve, "gap": gap, "return_over_run": speed, **scores}

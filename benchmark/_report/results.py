@@ -47,7 +47,7 @@ def read_runs(root: Path) -> pd.DataFrame:
             damaged.append(where | {"status": f"damaged: {reason}"})
     labels.label(runs)
     _mark_duplicates(runs)
-    columns = ["folder", "status", *CELL, "seed", *_FACTS, *MEASURES, "script", *BASELINES]
+    columns = ["folder", "status", *CELL, "seed", *_FACTS, *MEASURES, "script", *BASELINES, "return_over_run"]
     return pd.DataFrame(runs + damaged, columns=[*columns, "mujoco", "bank", "outdated", "curve", "terms"])
 
 

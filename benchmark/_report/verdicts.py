@@ -121,7 +121,7 @@ def _of_labels(a: str, b: str, groups: list[_Group]) -> list[dict]:
     sides = [[group for group in groups if group.first.agent == label] for label in (a, b)]
     for one, other in itertools.product(*sides):
         if (one.first.protocol, one.first.setting) == (other.first.protocol, other.first.setting):
-            for measure in ("return", "df", "return_ood", "df_ood", "df_isolated"):
+            for measure in ("return", "return_over_run", "df", "return_ood", "df_ood", "df_isolated"):
                 rows += _judge(question, ">", measure, one, other, isolate=False)
     return rows or [{"claim": question, "a": a, "b": b, "verdict": "untested"}]
 
