@@ -61,6 +61,7 @@ def test_status_counts_a_studys_runs(study, count, tmp_path):
         ("filter", 30),
         slow("filter-full", 1),
         slow("correlation", 27),
+        slow("bodies", 75),
         slow("ranking", 7),
         slow("findings", 63),
         slow("findings-long", 12),
