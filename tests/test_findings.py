@@ -251,3 +251,19 @@ def test_the_published_pixel_intervals_follow_from_the_committed_curves():
     assert {(row.a, row.measure): (row.low, row.high) for row in published.itertuples()} == {
         key: pytest.approx(tuple(test.confidence_interval())) for key, test in expected.items()
     }
+
+
+def test_the_published_intervals_on_bodies_follow_from_the_committed_curves():
+    folder = ROOT / "benchmark/results/bodies"
+
+    def scores(row, label):
+        noise = "bodies" if row.setting == "bodies" else "gaussian_2_40"
+        arm = label.replace(".0", "").replace(" --", "_").replace(" ", "-")
+        paths = (folder / row.env_ids / noise).glob(f"{arm}_total-timesteps-*/*/eval.csv")
+        return [final(pd.read_csv(path))[row.measure] for path in paths]
+
+    published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
+    assert published.claim.str.startswith("does").sum() == 4 * 3 * len(list(folder.glob("*/*/")))
+    for row in published.itertuples():
+        welch = stats.ttest_ind(scores(row, row.a), scores(row, row.b), equal_var=False)
+        assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))

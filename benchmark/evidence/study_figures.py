@@ -40,7 +40,7 @@ def _panels(runs: pd.DataFrame, by: str) -> Figure:
     runs = runs.assign(method=runs.agent)  # each variant gets a colour of its own
     figure = Figure((figures.PAGE, 3.8), layout="constrained")
     styles = figures.add_legend(figure, runs, raw=True)
-    grid = figure.subplots(2, runs[by].nunique(), sharex=True, sharey="row", squeeze=False)
+    grid = figure.subplots(2, runs[by].nunique(), sharex="col", sharey="row", squeeze=False)
     for (top, bottom), (name, group) in zip(grid.T, runs.groupby(by), strict=True):
         figures.draw_curves(top, group, "return", styles, bands=False)
         figures.draw_curves(bottom, group, "df", styles, bands=False)
@@ -54,13 +54,8 @@ def _filter() -> Figure:
     return _panels(runs.assign(agent=runs.agent.mask(runs.noise == "none", "simsr, no noise")), "env_id")
 
 
-def _correlation() -> Figure:
-    independent = read_runs(_RESULTS / "early").query("not isolated").assign(setting="C = 0")
-    return _panels(pd.concat([read_runs(_RESULTS / "correlation").assign(setting="C = 0.9"), independent]), "setting")
-
-
-def _save_verdicts(study: str) -> pd.DataFrame:
-    table = verdicts.judge(read_runs(_RESULTS / study), [])
+def _save_verdicts(study: str, *contrasts: tuple[str, str]) -> pd.DataFrame:
+    table = verdicts.judge(read_runs(_RESULTS / study), list(contrasts))
     table.to_csv(_RESULTS / study / "findings.csv", index=False)
     return table
 
@@ -76,11 +71,35 @@ def _findings_long() -> Figure:
     return _panels(runs.assign(panel="seed " + runs.seed.astype(str)), "panel")
 
 
+def _rank_correlations(comparison: Path) -> pd.DataFrame:
+    probed = pd.read_csv(comparison, index_col="encoder")[["return", "df", "state_r2"]]
+    arm_means = probed.groupby(lambda run: Path(run).parent).transform("mean")
+    tables = {"over all runs": probed, "within arms": probed - arm_means}
+    return pd.DataFrame({name: table.corr("spearman")["return"] for name, table in tables.items()}).round(2)[1:]
+
+
+def _bodies() -> Figure:
+    """The contrasts are those that the study's file fixed."""
+    no_metric = "simsr --metric-coef 0.0"
+    reward_alone = f"{no_metric} --rp-coef 1.0"
+    _save_verdicts(
+        "bodies",
+        ("simsr", no_metric),
+        ("simsr --rp-coef 1.0", reward_alone),
+        ("simsr", reward_alone),
+        ("simsr", "deepmdp --layer-norm"),
+    )
+    for path in sorted(_RESULTS.glob("bodies/*/bodies/probe/comparison.csv")):
+        print(f"{path.parents[2].name}: rank correlations with return", _rank_correlations(path), sep="\n")
+    runs = read_runs(_RESULTS / "bodies")
+    return _panels(runs.assign(panel=runs.env_id + ", " + runs.noise), "panel")
+
+
 def _main(out: Path = ROOT / "docs/img") -> None:
     pictures = {
         "ranking": _ranking,
         "filter": _filter,
-        "correlation": _correlation,
+        "bodies": _bodies,
         "findings": _findings,
         "findings-long": _findings_long,
     }
