@@ -125,8 +125,9 @@ def test_the_denoising_example():
 
 
 def test_a_noise_of_ones_own(tmp_path, monkeypatch):
-    example, names = blocks(ROOT / "docs/noise.md", "python")[1], {}
-    exec(example, names)
+    (example, coins), names = blocks(ROOT / "docs/noise.md", "python"), {}
+    example = example.replace("GaussianNoise(dim=32, std=4)", "Coins()")
+    exec(coins + example.replace("torch.nn.Linear(35, 8)", "lambda x: x[:, :3]"), names)
     assert names["df"] == 1 and set(names["observations"][0][3:]) == {-4, 4}
     mine = edited_copy("sac", tmp_path, monkeypatch, {"make_noise(args)": "Coins()"})
     mine.Coins = names["Coins"]
