@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import pytest
 from dm_control import suite
@@ -114,12 +115,19 @@ def test_a_camera_and_a_shadow_size_give_dm_controls_picture():
 @pytest.mark.parametrize("env_id", PIXEL_TASKS.split())
 @pytest.mark.parametrize("frames", [4, slow(250)])  # a shadow on a sunken foot shows in one frame of a hundred
 def test_frames_are_dm_controls_bit_for_bit(env_id, frames):
+    plain = suite.load(*env_id.split("-")).physics  # which keeps dm_control's own, larger buffer
     with make_task(EnvArgs(env_id, "pixels", action_repeat=8)) as task:
         task.action_space.seed(0)
         for step in range(frames):
             frame = task.step(task.action_space.sample())[0] if step % 30 else task.reset(seed=step)[0]
-            np.testing.assert_array_equal(frame.transpose(1, 2, 0), task.physics.render(84, 84, camera_id=0))
+            for name in ("geom_pos", "geom_size", "geom_rgba", "site_pos", "site_size", "site_rgba", "body_pos"):
+                getattr(plain.model, name)[:] = getattr(task.physics.model, name)
+            mujoco.mj_copyData(plain.data.ptr, plain.model.ptr, task.physics.data.ptr)
+            np.testing.assert_array_equal(frame.transpose(1, 2, 0), plain.render(84, 84, camera_id=0))
             assert 0.5 < is_blue(frame).mean() < 1  # so a background is not refused
+            if step == 2:  # a larger picture makes room for itself, and later frames are none the worse
+                np.testing.assert_array_equal(task.render(), plain.render(256, 256, camera_id=0))
+    plain.free()
 
 
 def test_each_environment_has_its_own_start_and_noise():

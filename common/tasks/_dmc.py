@@ -53,6 +53,8 @@ class DMCTask(gym.Env):
         require(not args.camera or args.camera < cameras, f"--camera: {args.env_id} has {cameras}. Give a lower one.")
         if args.shadow_size is not None:
             self._model.vis.quality.shadowsize = args.shadow_size  # before the context, which allocates the map
+        buffer = self._model.vis.global_  # Mesa clears all of it for each frame, so it is no larger than a frame
+        buffer.offwidth = buffer.offheight = args.image_size
         self._cameras: dict[int, Any] = {}  # by size. OpenGL starts with the first, so a fork before that can draw
         self.action_space = gym.spaces.Box(-1, 1, spec.shape)
         if args.obs == "pixels":
@@ -104,15 +106,21 @@ class DMCTask(gym.Env):
         """dm_control's own picture, from a scene that is kept."""
         require_unforked()
         if size not in self._cameras:
-            args, camera_class = self.args, sys.modules["dm_control.mujoco"].Camera
-            plain = re.match(_PLAIN_FLOORS, args.env_id) and not args.camera and not args.shadow_size
-            callback = self._spare_floor if plain else None
-            self._cameras[size] = camera_class(self.physics, size, size, args.camera, scene_callback=callback)
-            with self.physics.contexts.gl.make_current() as context:
-                self.metadata["renderer"] = (
-                    f"{sys.modules['dm_control._render'].BACKEND}: {context.call(renderer_name)}"
-                )
+            self._cameras[size] = self._make_camera(size)
         return self._cameras[size].render().copy()
+
+    def _make_camera(self, size: int) -> Any:
+        args = self.args
+        buffer = self._model.vis.global_
+        with self.physics.contexts.gl.make_current() as context:
+            backend = sys.modules["dm_control._render"].BACKEND
+            self.metadata["renderer"] = f"{backend}: {context.call(renderer_name)}"
+            if size > buffer.offwidth:
+                buffer.offwidth = buffer.offheight = size
+                context.call(self._mujoco.mjr_resizeOffscreen, size, size, self.physics.contexts.mujoco.ptr)
+        has_plain_floor = re.match(_PLAIN_FLOORS, args.env_id) and not args.camera and not args.shadow_size
+        callback = self._spare_floor if has_plain_floor else None
+        return sys.modules["dm_control.mujoco"].Camera(self.physics, size, size, args.camera, scene_callback=callback)
 
     def _spare_floor(self, physics: Any, scene: Any) -> None:
         """The floor's shadow takes up to half of a frame's time, and falls on nothing unless a foot sinks into it."""
