@@ -33,7 +33,7 @@ def accelerate(agent: Any, args: RunArgs, updates: int) -> Callable:
     require(not (args.compile and args.cuda_graph), "--compile and --cuda-graph exclude each other. Give one.")
     if args.cuda_graph:
         return _Graphed(agent)
-    pays = args.obs == "state" and agent.device.type == "cpu" and updates >= _LONG
+    pays = agent.device.type == "cpu" and updates >= _LONG
     if args.compile or (pays and args.compile is None):
         return _Compiled(agent, required=bool(args.compile))
     return agent.learn

@@ -143,7 +143,7 @@ class RunArgs(EnvArgs):
     device: str = "auto"  # auto, cpu, cuda or cuda:N
     threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
     compile: Annotated[bool | None, tyro.conf.DisallowNone] = None
-    """compile the update; by default in long state runs on the CPU, if that works"""
+    """compile the update; by default in long runs on the CPU, if that works"""
     cuda_graph: bool = False  # capture the update as a CUDA graph, and overlap it with simulation
 
     def __post_init__(self) -> None:

@@ -119,11 +119,11 @@ def test_an_edit_that_cannot_compile_goes_on_eagerly_unless_asked(edits, cause, 
         ("", True),
         ("--total-timesteps 20000", False),
         ("--no-compile", False),
-        ("--obs pixels", False),
+        ("--obs pixels", True),
         ("--obs pixels --total-timesteps 20000 --compile", True),
     ],
 )
-def test_long_state_runs_compile_by_default(flags, compiles):
+def test_long_runs_compile_by_default(flags, compiles):
     agent, args = make_agent("sac", "--hidden-dim 8"), parse("sac", flags)
     learn = accelerate(agent, args, script("sac").updates_due(args.total_timesteps, args))
     assert (learn != agent.learn) == compiles
