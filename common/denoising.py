@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 _CHUNK = 2**23  # values encoded at once, which bounds the memory that pixels take
+_STREAM = 0xDF5EED  # sets our draws apart from those of default_rng(seed), which may have made the anchors
 _FOREIGN = (
     "These observations cannot have come from `clean` and `noise`. Give them as the noise left them: a later step, "
     "such as NormalizeObservation, belongs in the encoder."
@@ -40,7 +41,7 @@ def distances(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each anchor's distances to its positives and to its negatives, both (samples, anchors)."""
     count = len(observations)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([_STREAM, seed])
     chunk = max(1, min(4096, _CHUNK // observations[0].size))
 
     def encode(inputs: np.ndarray, corrupt: Callable = lambda x, rng: x) -> torch.Tensor:
