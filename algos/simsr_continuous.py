@@ -1,21 +1,25 @@
 """SimSR: SAC on a unit-length representation whose cosine distances follow a behavioural metric.
 
-Two observations are as far apart as their rewards differ, plus the discounted distance between their successors.
-A latent transition model P supplies the successors, and training it to predict the next latent (ZP) also shapes the
-encoder φ. Noise affects neither rewards nor the task's dynamics, so φ learns to drop it.
+Two observations are as far apart as their rewards differ, plus the discounted distance between
+their successors. A transition model P supplies each successor ẑ′, as a sample from its Gaussian
+over the next latent. Training P to predict that latent (self-prediction, or ZP) also shapes the
+encoder. Noise affects neither the rewards nor the task's dynamics, so the encoder learns to drop it.
 
-Below, x is an observation, z its latent, a the action, r the reward and x′ the next observation. J is a loss, and sg
-stops the gradient. c_R and c_T weigh the reward and the future. Huber is a squared error with linear tails.
+Below, x is an observation, a the action, r the reward and x′ the next observation. The encoder φ
+turns x into the latent z = φ(x). J is the loss, and sg stops the gradient.
+Each row of a batch is paired with another, which a tilde marks: z̃ is the partner's latent. c_R and
+c_T weigh the reward and the future. Huber is a squared error with linear tails.
 
-    d(z, z̃) = 1 − cos(z, z̃),   z = φ(x),   ẑ′ ~ P(z, a),   and a tilde marks another row of the batch
-    J = 0.5 · Huber(d(z, z̃) − sg[c_R |r − r̃| + c_T d(ẑ′, ẑ̃′)]) − mean log P(sg φ(x′) | z, a)
+    d(z, z̃) = 1 − cos(z, z̃)
+    target = c_R |r − r̃| + c_T d(ẑ′, ẑ̃′),   where ẑ′ ~ P(z, a)
+    J = 0.5 · Huber(d(z, z̃) − sg target) − mean log P(sg φ(x′) | z, a)
 
 Zang, Li and Wang (AAAI 2022), as studied by Luo et al. (RLC 2025, arXiv 2506.00563).
 
     python algos/simsr_continuous.py --noise-std 4
 
-In order: the flags, the method, networks, replay, the update, the training loop, and last the checks of the flags.
-Read the method, `Agent.learn` and `train` first. Replay, and all that follows `train`, can wait.
+In order, this file has the flags, the method, the networks, replay, the update, the training loop
+and the checks of the flags. Read the method, `Agent.learn` and `train` first. The rest can wait.
 """
 
 import copy
@@ -25,51 +29,53 @@ import sys
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from gymnasium.vector import VectorEnv
 from torch import Tensor, nn
 from torch.optim import Adam
 
-sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds common/ in a clone that is not installed
+sys.path.insert(1, str(Path(__file__).resolve().parents[1]))  # finds common/ in a plain clone
 from common import (
-    AUTO, Evaluator, Run, RunArgs, accelerate, learn_filter, load_weights, make_envs, make_noise, parse_flags,
-    plain_errors, read_run, replay_device, require, stream_seed, use_device,
+    AUTO, Envs, Evaluator, Run, RunArgs, RunError, StateFilter, accelerate, learn_filter,
+    load_weights, make_envs, make_noise, parse_flags, plain_errors, read_run, replay_device,
+    require, set_filters, stored_shapes, stream_seed, use_device,
 )  # fmt: skip
 
 METHOD = Path(__file__).stem.removesuffix("_continuous")  # a renamed copy is a new method
+Shape = tuple[int, ...]
 
 
 @dataclass
-class Args(RunArgs):  # which has the flags of the task, the noise and the machine
+class Args(RunArgs):  # RunArgs adds the flags of the task, the noise and the machine
     metric_coef: float = 0.5  # weight of the metric loss
     zp_coef: float = 1.0  # weight of self-prediction (ZP)
-    rp_coef: float = 0.0  # weight of reward prediction (RP)
+    rp_coef: float = 0.0  # weight of reward prediction (RP), an ablation that is not in J
     c_r: float = 1.0  # weight of the reward difference in the metric
     c_t: float = 0.99  # weight of the successors' distance in the metric
-    metric_loss: Literal["huber", "mse"] = "huber"  # how distances are regressed onto their targets
-    target_trick: bool = False  # the target encoder gives the partner's latent and the metric target's inputs
+    metric_loss: Literal["huber", "mse"] = "huber"  # the loss between a distance and its target
+    target_trick: bool = False  # take the partner's latent, and P's input, from the target encoder
     basic: bool = False  # take successors from the target encoder instead of the transition model
-    ensemble_size: int = 1  # transition models; one, drawn per update, gives the samples
+    ensemble_size: int = 1  # how many transition models; each update samples from one of them
     model_lr: float = 1e-3  # learning rate of the latent models
     weight_decay: float = 1e-7  # of the latent models
-    isolated: bool = False  # SAC acts; a second encoder learns from the metric loss alone
+    isolated: bool = False  # plain SAC acts, and a second encoder learns from the metric alone
     isolated_zp: bool = False  # with --isolated, let ZP train the second encoder too
 
-    # With --isolated, the first three of these apply to the second encoder, and the agent keeps SAC's defaults.
-    layer_norm: bool = False  # LayerNorm on the latent, after its L2 normalisation: off, on pixels too
+    # With --isolated, the next three apply to the second encoder, and the agent keeps SAC's.
+    layer_norm: bool = False  # LayerNorm on the latent, after its L2 norm; off on pixels too
     latent_dim: int = 50  # size of the latent z
     learning_rate: float = 1e-3  # of the encoder, the actor and the critics
+
     hidden_dim: int = AUTO  # width of the actor and the critics: 256 for state, 1024 for pixels
     gamma: float = 0.99  # discount
     tau: float = 0.01  # averaging rate of the target critics
     encoder_tau: float = 0.05  # averaging rate of the target encoder
     alpha: float = 0.1  # initial temperature
     alpha_lr: float = 1e-4  # learning rate of the temperature
-    total_timesteps: int = 2_050_000  # steps, after action repeat and over all environments; 0 only evaluates
+    total_timesteps: int = 2_050_000  # actions taken, over all environments; 0 only evaluates
     learning_starts: int = 1000  # steps of uniform actions, followed by as many updates
     replay_ratio: float = 0.2  # updates per step
     batch_size: int = 128  # transitions per update
@@ -77,18 +83,22 @@ class Args(RunArgs):  # which has the flags of the task, the noise and the machi
     eval_frequency: int = 10_000  # steps between evaluations
     checkpoint_frequency: int = 50_000  # steps between checkpoints
     exp_name: str = METHOD  # the name that the report groups runs by
-    obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on state; not in the paper
-    filter_steps: int = 20_000  # steps of uniform actions that fit it, on top of --total-timesteps
-    image_shift: int = 0  # shift the frames of each update at random, by up to this many pixels; not in the paper
+
+    # Not in the paper, and off by default.
+    obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on the state
+    filter_steps: int = 20_000  # steps that fit the filter, on top of --total-timesteps
+    image_shift: int = 0  # shift each update's frames at random, by up to this many pixels
 
     def __post_init__(self) -> None:
+        """Fill in each AUTO, which marks a default that depends on other flags."""
         super().__post_init__()
         if self.hidden_dim is AUTO:
             self.hidden_dim = 1024 if self.obs == "pixels" else 256
 
 
-# ---------------------------------------------------- The method ----------------------------------------------------
-# This section can be pasted into another agent: docs/reuse.md says what it needs.
+# ------------------------------------------ The method -------------------------------------------
+# This section can be pasted into another agent, as docs/reuse.md shows.
+# In the comments on shapes, B is the size of a batch.
 
 
 def distance(z: Tensor, z_other: Tensor) -> Tensor:
@@ -96,7 +106,7 @@ def distance(z: Tensor, z_other: Tensor) -> Tensor:
 
 
 def zp_loss(mu: Tensor, sigma: Tensor, next_z: Tensor) -> Tensor:
-    """Self-prediction (ZP): the Gaussian negative log-likelihood of the next latent, averaged over coordinates."""
+    """Self-prediction (ZP): −log N(next_z; μ, σ²) less its constant, averaged over coordinates."""
     return (0.5 * ((mu - next_z) / sigma).square() + sigma.log()).mean()
 
 
@@ -111,11 +121,21 @@ def normalisation(args: Args) -> list[nn.Module]:
 
 
 def latent_model(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, 512), nn.LayerNorm(512), nn.ReLU(inplace=True), nn.Linear(512, outputs))
+    return nn.Sequential(
+        nn.Linear(inputs, 512),
+        nn.LayerNorm(512),
+        nn.ReLU(inplace=True),
+        nn.Linear(512, outputs),
+    )
+
+
+def squash(x: Tensor, low: float, high: float) -> Tensor:
+    """Map any number into the range (low, high)."""
+    return low + (high - low) * x.sigmoid()
 
 
 class Representation(nn.Module):
-    """Trains an encoder by the method's losses. Owns any latent models, and the optimiser."""
+    """Trains an encoder by the method's losses. It owns any latent models, and the optimiser."""
 
     def __init__(self, encoder: nn.Module, target_encoder: nn.Module, action_dim: int, args: Args):
         super().__init__()
@@ -124,290 +144,413 @@ class Representation(nn.Module):
         self.target_encoder = target_encoder
         self.regress = F.huber_loss if args.metric_loss == "huber" else F.mse_loss
         dim = args.latent_dim
-        self.transition = nn.ModuleList(latent_model(dim + action_dim, 2 * dim) for _ in range(args.ensemble_size))
-        self.reward = latent_model(dim, 1)
+        self.transition = nn.ModuleList()  # P, which by default is one model
+        for _ in range(args.ensemble_size):
+            self.transition.append(latent_model(dim + action_dim, 2 * dim))
+        self.reward = latent_model(dim, 1)  # used only with --rp-coef
 
     @functools.cached_property
     def optimizer(self) -> Adam:
-        """Built on first use, so that a head which you add to this class trains like the latent models."""
-        encoders = {*self.encoder.parameters(), *self.target_encoder.parameters()}
-        models = [each for each in self.parameters() if each.requires_grad and each not in encoders]
-        decayed: dict = {"params": models, "lr": self.args.model_lr, "weight_decay": self.args.weight_decay}
-        return Adam([{"params": self.encoder.parameters()}, decayed], self.args.learning_rate, fused=True)
+        """Built on first use, so that it also trains any network that you add to this class."""
+        args = self.args
+        in_encoders = {*self.encoder.parameters(), *self.target_encoder.parameters()}
+        trainable = [weight for weight in self.parameters() if weight.requires_grad]
+        in_models = [weight for weight in trainable if weight not in in_encoders]
+        optimizer = Adam(self.encoder.parameters(), args.learning_rate, fused=True)
+        models = {"params": in_models, "lr": args.model_lr, "weight_decay": args.weight_decay}
+        optimizer.add_param_group(models)
+        return optimizer
 
     def predict(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the next latent, each (models, B, latent). By default there is one."""
+        """P(z, a): the next latent's mean and standard deviation, each (models, B, latent)."""
         inputs = torch.cat([z, action], dim=-1)
-        mu, sigma = torch.stack([member(inputs) for member in self.transition]).chunk(2, dim=-1)
-        return mu, 1e-4 + (10 - 1e-4) * sigma.sigmoid()
+        outputs = torch.stack([model(inputs) for model in self.transition])
+        mu, unbounded = outputs.chunk(2, dim=-1)
+        return mu, squash(unbounded, 1e-4, 10)
 
-    def sample(self, mu: Tensor, sigma: Tensor, member: Tensor) -> Tensor:
-        """ẑ′ ~ P(z, a) from one of the models, (B, latent)."""
-        return (mu + sigma * torch.randn(mu.shape[1:], device=mu.device))[member][0]  # `member` has shape (1,)
+    def sample(self, mu: Tensor, sigma: Tensor, chosen_model: Tensor) -> Tensor:
+        """ẑ′: a draw from the chosen model's Gaussian, (B, latent)."""
+        eps = torch.randn(mu.shape[1:], device=mu.device)  # (B, latent)
+        samples = mu + sigma * eps  # (models, B, latent)
+        return samples.index_select(0, chosen_model).squeeze(0)
 
     def losses(self, batch: "Batch") -> dict[str, tuple[float, Tensor]]:
-        """The terms of J, each with its weight. An `if` with a question is an ablation, which the defaults skip."""
+        """The terms of J, each as (its weight, its loss).
+
+        An `if` whose comment is a question is an ablation. The defaults skip it, and so can you.
+        """
         args = self.args
-        r = batch.reward.flatten()  # (B,)
-        z = z_other = self.encoder(batch.obs)  # z = φ(x), (B, latent)
-        member = torch.randint(args.ensemble_size, (1,), device=z.device)  # which model samples
-        metric_only = args.isolated and not args.isolated_zp  # then P must not train φ
-        mu, sigma = self.predict(z.detach() if metric_only else z, batch.action)  # P(z, a)
         losses = {}
-        if args.metric_coef:  # Huber(d(z, z̃) − sg[c_R |r − r̃| + c_T d(ẑ′, ẑ̃′)])
-            partner = torch.randperm(len(z), device=z.device)  # [partner] is the tilde
-            with torch.no_grad():
+        r = batch.reward.flatten()  # (B,)
+        z = self.encoder(batch.obs)  # φ(x), (B, latent)
+        chosen_model = torch.randint(args.ensemble_size, (1,), device=z.device)
+        model_input = z
+        if args.isolated and not args.isolated_zp:  # what does the metric alone teach φ?
+            model_input = z.detach()
+        mu, sigma = self.predict(model_input, batch.action)
+
+        if args.metric_coef:  # Huber(d(z, z̃) − sg target)
+            partner = torch.randperm(len(z), device=z.device)  # so z[partner] is z̃
+            z_other = z
+            with torch.no_grad():  # sg
+                mean, std = mu, sigma
                 if args.target_trick:  # does a slower target help?
                     z_other = self.target_encoder(batch.obs)
+                    mean, std = self.predict(z_other, batch.action)
                 if args.basic:  # is the model needed?
                     successor = self.target_encoder(batch.next_obs)
-                elif args.target_trick:
-                    successor = self.sample(*self.predict(z_other, batch.action), member)
                 else:
-                    successor = self.sample(mu, sigma, member)  # ẑ′
-                target = args.c_r * (r - r[partner]).abs() + args.c_t * distance(successor, successor[partner])
-            losses["metric"] = args.metric_coef, self.regress(distance(z, z_other[partner]), target)
+                    successor = self.sample(mean, std, chosen_model)  # ẑ′
+                future_gap = distance(successor, successor[partner])
+                reward_gap = (r - r[partner]).abs()
+                target = args.c_r * reward_gap + args.c_t * future_gap
+            d = distance(z, z_other[partner])
+            losses["metric"] = (args.metric_coef, self.regress(d, target))
+
         if args.zp_coef:  # −log P(sg φ(x′) | z, a)
-            with torch.no_grad():
+            with torch.no_grad():  # sg
                 next_z = self.encoder(batch.next_obs)
-            losses["zp"] = args.zp_coef, zp_loss(mu, sigma, next_z)
+            losses["zp"] = (args.zp_coef, zp_loss(mu, sigma, next_z))
+
         if args.rp_coef:  # does predicting the reward add anything?
-            if args.isolated_zp:  # what does ZP alone add to the metric?
+            if args.isolated_zp:  # what does ZP add to the metric, without RP?
                 mu, sigma = self.predict(z.detach(), batch.action)
-            losses["rp"] = args.rp_coef, F.mse_loss(self.reward(self.sample(mu, sigma, member))[:, 0], r)
+            successor = self.sample(mu, sigma, chosen_model)
+            predicted_r = self.reward(successor).squeeze(-1)
+            losses["rp"] = (args.rp_coef, F.mse_loss(predicted_r, r))
         return losses
 
 
-# ----------------------------------------------------- Networks -----------------------------------------------------
+# ------------------------------------------- Networks --------------------------------------------
 
 
 def mlp(inputs: int, width: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> list[nn.Module]:
-    first, second, last = nn.Linear(inputs, width), nn.Linear(width, width), nn.Linear(width, outputs)
-    return [first, activation(inplace=True), second, activation(inplace=True), last]
+    return [
+        nn.Linear(inputs, width),
+        activation(inplace=True),
+        nn.Linear(width, width),
+        activation(inplace=True),
+        nn.Linear(width, outputs),
+    ]
 
 
 def initialise(layer: nn.Module) -> None:
-    """Orthogonal weights and zero biases. A convolution starts with its centre tap alone."""
+    """Orthogonal weights and zero biases. A 3×3 kernel starts at zero, except at its centre."""
     if isinstance(layer, nn.Linear):
         nn.init.orthogonal_(layer.weight)
-    elif isinstance(layer, nn.Conv2d):
-        nn.init.orthogonal_(nn.init.zeros_(layer.weight).data[:, :, 1, 1], gain=math.sqrt(2))
+    if isinstance(layer, nn.Conv2d):
+        nn.init.zeros_(layer.weight)
+        centre = layer.weight.data[:, :, 1, 1]  # (outputs, inputs)
+        nn.init.orthogonal_(centre, gain=math.sqrt(2))
     if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
         nn.init.zeros_(layer.bias)
 
 
-class Encoder(nn.Module):
-    """z = head(features(x)). The actor shares the features, which on state are already z, and has its own head."""
+class PixelInput(nn.Module):
+    """Turns uint8 frames (B, stack, 3, H, W) into (B, 3 · stack, H, W), with values in [0, 1]."""
 
-    def __init__(self, obs_shape: tuple[int, ...], latent_dim: int, norm: list[nn.Module]):
+    def forward(self, obs: Tensor) -> Tensor:
+        height, width = obs.shape[-2:]
+        channels = obs.reshape(len(obs), -1, height, width)
+        return channels.contiguous(memory_format=torch.channels_last) / 255  # a faster layout
+
+
+class Encoder(nn.Module):
+    """φ, which turns an observation into the latent z = head(features(x)).
+
+    The actor shares the features, and has a head of its own. On state the head is empty.
+    """
+
+    def __init__(self, obs_shape: Shape, latent_dim: int, norm: list[nn.Module], args: Args):
         super().__init__()
-        self.pixels = len(obs_shape) == 4  # (stack, 3, H, W), or (1, D) for state
-        if self.pixels:
-            layers = [nn.Conv2d(obs_shape[0] * 3, 32, 3, stride=2), nn.ReLU(inplace=True)]
+        self.input: nn.Module
+        if args.obs == "pixels":
+            stack, colours, size, _ = obs_shape
+            layers = [nn.Conv2d(stack * colours, 32, 3, stride=2), nn.ReLU(inplace=True)]
+            size = (size - 1) // 2
             for _ in range(3):
                 layers += [nn.Conv2d(32, 32, 3), nn.ReLU(inplace=True)]
-            side = (obs_shape[-1] - 1) // 2 - 6  # the first convolution halves it, and the others trim 2 each
+                size -= 2
+            self.input = PixelInput()
             self.body = nn.Sequential(*layers, nn.Flatten())
-            self.head = nn.Sequential(nn.Linear(32 * side * side, latent_dim), *norm)
+            self.head = nn.Sequential(nn.Linear(32 * size * size, latent_dim), *norm)
         else:
-            self.body = nn.Sequential(*mlp(obs_shape[-1], 256, latent_dim, nn.LeakyReLU), *norm)
+            state_dim = obs_shape[-1]  # a state is a stack of one, (1, D)
+            self.input = nn.Flatten() if args.obs_filter == "none" else StateFilter(state_dim)
+            self.body = nn.Sequential(*mlp(state_dim, 256, latent_dim, nn.LeakyReLU), *norm)
             self.head = nn.Sequential()
         self.apply(initialise)
-        self.register_buffer("centre", None)  # these two stay None without --obs-filter
-        self.register_buffer("filter", None)
 
     def features(self, obs: Tensor) -> Tensor:
-        obs = obs.flatten(1, -3 if self.pixels else -1)  # (B, 3 * stack, H, W) or (B, D)
-        if self.pixels:
-            obs = obs.contiguous(memory_format=torch.channels_last) / 255  # the faster layout for convolutions
-        elif self.filter is not None:  # in float64, since it cancels large numbers
-            obs = ((obs - self.centre) @ self.filter).to(obs.dtype)  # type: ignore[operator]
-        return self.body(obs)
+        return self.body(self.input(obs))
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.head(self.features(obs))
 
 
+LOG_STD_MIN = -10
+LOG_STD_MAX = 2
+
+
 class Actor(nn.Module):
-    def __init__(self, head: nn.Module, latent_dim: int, action_dim: int, width: int):
+    def __init__(self, encoder_head: nn.Module, latent_dim: int, action_dim: int, width: int):
         super().__init__()
-        own_head = copy.deepcopy(head)  # the encoder's layers, with weights of their own; on state there are none
-        self.net = nn.Sequential(own_head, *mlp(latent_dim, width, 2 * action_dim)).apply(initialise)
+        own_head = copy.deepcopy(encoder_head)
+        self.net = nn.Sequential(own_head, *mlp(latent_dim, width, 2 * action_dim))
+        self.apply(initialise)
 
     def forward(self, features: Tensor, eps: Tensor) -> tuple[Tensor, Tensor]:
-        """The action tanh(mean + std · ε) for standard normal ε, and its log-probability."""
-        mean, log_std = self.net(features).chunk(2, dim=-1)  # each (B, A)
-        log_std = 6 * log_std.tanh() - 4  # in [-10, 2]
+        """The action tanh(mean + std · eps) and its log-probability. `eps` is standard normal."""
+        mean, unbounded = self.net(features).chunk(2, dim=-1)  # each (B, A)
+        middle = (LOG_STD_MAX + LOG_STD_MIN) / 2
+        half_range = (LOG_STD_MAX - LOG_STD_MIN) / 2
+        log_std = middle + half_range * unbounded.tanh()
         action = (mean + log_std.exp() * eps).tanh()
-        log_prob = -0.5 * (eps.square() + math.log(2 * math.pi)) - log_std - (1 - action.square() + 1e-6).log()
-        return action, log_prob.sum(-1)  # the Gaussian's, and a last term that corrects it for the tanh
+        gaussian_log_prob = -0.5 * (eps.square() + math.log(2 * math.pi)) - log_std
+        tanh_correction = (1 - action.square() + 1e-6).log()
+        return action, (gaussian_log_prob - tanh_correction).sum(-1)
 
 
 class Critics(nn.Module):
     def __init__(self, latent_dim: int, action_dim: int, width: int):
         super().__init__()
-        self.q1 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1)).apply(initialise)
-        self.q2 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1)).apply(initialise)
+        self.q1 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1))
+        self.q1.apply(initialise)
+        self.q2 = nn.Sequential(*mlp(latent_dim + action_dim, width, 1))
+        self.q2.apply(initialise)
 
     def forward(self, z: Tensor, action: Tensor) -> tuple[Tensor, Tensor]:
         inputs = torch.cat([z, action], dim=-1)
         return self.q1(inputs).squeeze(-1), self.q2(inputs).squeeze(-1)  # each (B,)
 
 
-# ------------------------------------------------------ Replay ------------------------------------------------------
+# -------------------------------------------- Replay ---------------------------------------------
 
 
 class Batch(NamedTuple):
-    obs: Tensor  # (B, stack, ...)
-    action: Tensor  # (B, A)
+    obs: Tensor  # (B, stack, ...), for a batch of B transitions
+    action: Tensor  # (B, A), for an action of A numbers
     reward: Tensor  # (B,)
     terminated: Tensor  # (B,), false at a time limit
     next_obs: Tensor
 
 
 class Replay:
-    """The last `capacity` transitions, with each frame stored once.
+    """The last `capacity` transitions, with each frame stored once. A state counts as one frame.
 
-    A row holds a frame, the action, reward and termination that led to it, and `back`: how many rows earlier the
-    previous frame of its episode lies. An episode's first frame has back = 0, so a stack that reaches it repeats it.
+    A row holds a frame, and the action, reward and termination that led to it. The environments
+    take turns to write, so a row also holds `back`: how many rows earlier the previous frame of
+    its episode lies. An episode's first frame has back = 0, so a stack that reaches it repeats it.
+
+    Every other row ends a transition, and `ends` lists those rows. Both `rows` and `ends` are
+    rings: when one is full, its oldest entry is overwritten.
     """
 
-    def __init__(self, envs: VectorEnv, capacity: int, device: torch.device):
-        obs: Any = envs.single_observation_space
-        self.stack = obs.shape[0]
-        self.reach = self.stack  # how many steps back a sample walks; raise it for a loss over several steps
+    def __init__(self, envs: Envs, capacity: int, device: torch.device):
         self.capacity = capacity
         self.output_device = device
-        first_frames = capacity // envs.metadata.get("episode_steps", 1)  # with no fixed length, assume the worst
-        self.size = capacity + first_frames + 2 * envs.num_envs * (self.reach + 2)  # and what the oldest ones reach
-        example = {"frame": torch.as_tensor(obs.low[0]), "back": torch.tensor(0), "reward": torch.tensor(0.0)}
-        example |= {"action": torch.as_tensor(envs.single_action_space.sample()), "terminated": torch.tensor(False)}
-        device = replay_device(self.size * sum(value.nbytes for value in example.values()), device)
-        self.rows = {name: row.new_empty(self.size, *row.shape, device=device) for name, row in example.items()}
-        self.ends = torch.empty(capacity, dtype=torch.long, device=device)  # a ring of the rows that end a transition
-        self.row_count = self.transition_count = 0  # ever written
+        self.stack = envs.single_observation_space.shape[0]
+        self.reach = self.stack  # steps that a sample walks back; raise it for a multi-step loss
+
+        shortest_episode = envs.metadata.get("episode_steps", 1)
+        first_frames = capacity // shortest_episode
+        spare_rows = 2 * envs.num_envs * (self.reach + 2)  # which the oldest transitions reach
+        self.size = capacity + first_frames + spare_rows
+
+        example_row = {
+            "frame": torch.as_tensor(envs.single_observation_space.low[0]),
+            "back": torch.tensor(0),
+            "action": torch.zeros(envs.single_action_space.shape),
+            "reward": torch.tensor(0.0),
+            "terminated": torch.tensor(False),
+        }
+        row_bytes = sum(value.nbytes for value in example_row.values())
+        self.device = replay_device(self.size * row_bytes, device)
+        self.rows = {
+            name: value.new_empty(self.size, *value.shape, device=self.device) for name, value in example_row.items()
+        }
+        self.ends = torch.zeros(capacity, dtype=torch.long, device=self.device)
+        self.row_count = 0  # ever written
+        self.transition_count = 0  # ever written
         self.newest = np.zeros(envs.num_envs, np.int64)  # each environment's latest row
 
-    def append(self, rows: dict[str, Tensor]) -> None:
-        device = self.ends.device
-        index = (self.row_count + torch.arange(len(rows["back"]))) % self.size
-        ends = index[rows["back"] > 0][-self.capacity :]
-        slots = (self.transition_count + torch.arange(len(ends), device=device)) % self.capacity
-        self.ends[slots] = ends.to(device, non_blocking=True)
-        index = index.to(device, non_blocking=True)
-        for name, values in rows.items():
-            self.rows[name][index] = values.to(self.rows[name], non_blocking=True)
-        self.row_count += len(index)
-        self.transition_count += len(ends)
-
-    def start(self, obs: np.ndarray, mask: np.ndarray) -> None:
-        """Begin an episode in each masked environment."""
-        self.newest[mask] = self.row_count + np.arange(mask.sum())
-        blank = {name: torch.zeros(mask.sum(), *values.shape[1:]) for name, values in self.rows.items()}
-        self.append(blank | {"frame": torch.as_tensor(obs[mask, -1])})
+    def start(self, obs: np.ndarray, starting: np.ndarray) -> None:
+        """Record the first frame of an episode, for each environment where `starting` is true."""
+        count = starting.sum()
+        self.newest[starting] = self.row_count + np.arange(count)
+        rows = {name: torch.zeros(count, *stored.shape[1:]) for name, stored in self.rows.items()}
+        rows["frame"] = torch.as_tensor(obs[starting, -1])
+        self.append(rows)
 
     def add(self, action: np.ndarray, reward: np.ndarray, terminated: np.ndarray, next_obs: np.ndarray) -> None:
         """Record one step of every environment."""
         previous = self.newest
         self.newest = self.row_count + np.arange(len(previous))
-        rows = {"frame": next_obs[:, -1], "back": self.newest - previous}
-        rows |= {"action": action, "reward": reward, "terminated": terminated}
+        rows = {
+            "frame": next_obs[:, -1],  # the newest of the stack
+            "back": self.newest - previous,
+            "action": action,
+            "reward": reward,
+            "terminated": terminated,
+        }
         self.append({name: torch.as_tensor(values) for name, values in rows.items()})
 
+    def append(self, rows: dict[str, Tensor]) -> None:
+        """Write rows to both rings. A resume calls this too, with the rows that were saved."""
+        index = (self.row_count + torch.arange(len(rows["back"]))) % self.size
+        stored_at = index.to(self.device, non_blocking=True)
+        for name, values in rows.items():
+            stored = self.rows[name]
+            stored[stored_at] = values.to(self.device, stored.dtype, non_blocking=True)
+        self.row_count += len(index)
+
+        new_ends = index[rows["back"] > 0]
+        new_ends = new_ends[-self.capacity :]  # a resume may bring more than the ring holds
+        numbers = self.transition_count + torch.arange(len(new_ends), device=self.device)
+        self.ends[numbers % self.capacity] = new_ends.to(self.device, non_blocking=True)
+        self.transition_count += len(new_ends)
+
     def sample(self, batch_size: int, rng: torch.Generator) -> Batch:
-        """Uniform transitions. They are drawn by age, so that a draw means the same wherever the rings begin."""
-        age = torch.randint(min(self.transition_count, self.capacity), (batch_size,), generator=rng)
-        chain = [self.ends[(self.transition_count - 1 - age.to(self.ends, non_blocking=True)) % self.capacity]]
+        """Draw transitions uniformly."""
+        available = min(self.transition_count, self.capacity)
+        age = torch.randint(available, (batch_size,), generator=rng)  # 0 is the newest
+        age = age.to(self.device, non_blocking=True)
+        slot = (self.transition_count - 1 - age) % self.capacity
+        last_row = self.ends[slot]
+
+        # Walk back from each transition's last row, to the earlier frames of its episode.
+        row = last_row
+        chain = [row]  # from the oldest frame to the newest
         for _ in range(self.reach):
-            chain.insert(0, (chain[0] - self.rows["back"][chain[0]]) % self.size)
-        frames = self.read("frame", torch.stack(chain, dim=1))  # (B, reach + 1, ...), which obs and next_obs share
-        action, reward, terminated = (self.read(name, chain[-1]) for name in ("action", "reward", "terminated"))
-        return Batch(frames[:, -self.stack - 1 : -1], action, reward, terminated, frames[:, -self.stack :])
+            row = (row - self.rows["back"][row]) % self.size
+            chain.insert(0, row)
+        frames = self.read("frame", torch.stack(chain, dim=1))  # (B, reach + 1, ...)
+        return Batch(
+            obs=frames[:, -self.stack - 1 : -1],  # the stack that ends one frame before the newest
+            action=self.read("action", last_row),
+            reward=self.read("reward", last_row),
+            terminated=self.read("terminated", last_row),
+            next_obs=frames[:, -self.stack :],
+        )
 
     def read(self, name: str, index: Tensor) -> Tensor:
-        values = self.rows[name].index_select(0, index.flatten()).unflatten(0, index.shape)  # faster than [index]
-        return values.to(self.output_device, non_blocking=True)
+        """The same as rows[name][index], but faster, and on the agent's device."""
+        values = self.rows[name].index_select(0, index.flatten())
+        return values.unflatten(0, index.shape).to(self.output_device, non_blocking=True)
 
 
-# ---------------------------------------------------- The update ----------------------------------------------------
+# ------------------------------------------ The update -------------------------------------------
 
 
 def random_shift(obs: Tensor, most: int, rng: torch.Generator) -> Tensor:
-    """DrQ's augmentation: move each row's stack by up to `most` pixels each way, and repeat the edge."""
-    size = obs.shape[-1]  # of (B, stack, 3, H, W)
-    offsets = torch.randint(-most, most + 1, (2, len(obs), 1), generator=rng).to(obs.device, non_blocking=True)
-    ys, xs = (torch.arange(size, device=obs.device) + offsets).clamp(0, size - 1)  # each (B, size)
-    rows = torch.arange(len(obs), device=obs.device)
-    shifted = obs[rows[:, None, None], :, :, ys[:, :, None], xs[:, None, :]]  # (B, H, W, stack, 3)
+    """DrQ's augmentation: move each stack by up to `most` pixels each way, and repeat the edge."""
+    batch_size, _, _, size, _ = obs.shape  # (B, stack, 3, H, W), with H = W
+    offsets = torch.randint(-most, most + 1, (2, batch_size, 1), generator=rng)
+    dy, dx = offsets.to(obs.device, non_blocking=True)  # each (B, 1)
+    pixels = torch.arange(size, device=obs.device)
+    y = (pixels + dy).clamp(0, size - 1).view(batch_size, size, 1)  # where each pixel comes from
+    x = (pixels + dx).clamp(0, size - 1).view(batch_size, 1, size)
+    b = torch.arange(batch_size, device=obs.device).view(batch_size, 1, 1)
+    shifted = obs[b, :, :, y, x]  # indexing puts its own axes first: (B, H, W, stack, 3)
     return shifted.permute(0, 3, 4, 1, 2)
 
 
 def descend(optimizer: Adam, loss: Tensor) -> None:
-    """zero_grad, backward and step. Unlike loss.backward(), it can be compiled, and skips other networks' weights."""
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-    for parameter, grad in zip(parameters, torch.autograd.grad(loss, parameters, allow_unused=True), strict=True):
-        parameter.grad = None if grad is None else torch.empty_like(parameter).copy_(grad)  # Adam needs this layout
+    """Does the work of zero_grad, backward and step, for this optimiser's weights alone.
+
+    Unlike loss.backward(), it can be compiled, and it spends nothing on other networks' weights.
+    """
+    weights = [weight for group in optimizer.param_groups for weight in group["params"]]
+    grads = torch.autograd.grad(loss, weights, allow_unused=True)
+    for weight, grad in zip(weights, grads, strict=True):
+        if grad is None:  # the loss does not depend on this weight
+            weight.grad = None
+        else:  # fused Adam needs the gradient laid out in memory as the weight is
+            weight.grad = torch.empty_like(weight).copy_(grad)
     optimizer.step()
 
 
+def gradients(network: nn.Module) -> list[Tensor]:
+    return [weight.grad for weight in network.parameters() if weight.grad is not None]
+
+
 class Agent(nn.Module):
-    def __init__(self, obs_shape: tuple[int, ...], action_dim: int, args: Args, device: torch.device):
+    def __init__(self, obs_shape: Shape, action_dim: int, args: Args, device: torch.device):
         super().__init__()
         self.args = args
         self.device = device
         self.action_dim = action_dim
-        self.rng = torch.Generator()  # SAC's own stream, so that a method's draws leave an isolated agent alone
-        latent_dim, lr, norm = args.latent_dim, args.learning_rate, normalisation(args)
-        if args.isolated:  # plain SAC acts; --latent-dim, --learning-rate and --layer-norm go to a second encoder
-            latent_dim, lr = 50, 1e-3
-            norm = [nn.LayerNorm(50)] if args.obs == "pixels" else []
-        self.encoder = Encoder(obs_shape, latent_dim, norm)
+        self.rng = torch.Generator()  # SAC's own random stream, which no method's draws disturb
+
+        latent_dim = args.latent_dim
+        learning_rate = args.learning_rate
+        norm = normalisation(args)
+        if args.isolated:  # the agent is plain SAC, and those three are for a second encoder
+            latent_dim = 50
+            learning_rate = 1e-3
+            norm = [nn.LayerNorm(latent_dim)] if args.obs == "pixels" else []
+        self.encoder = Encoder(obs_shape, latent_dim, norm, args)
         self.actor = Actor(self.encoder.head, latent_dim, action_dim, args.hidden_dim)
         self.critics = Critics(latent_dim, action_dim, args.hidden_dim)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
-        self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
-        self.target_critics = copy.deepcopy(self.critics).requires_grad_(False)
-        self.averaged: list[tuple] = [(self.target_critics, self.critics, args.tau)]  # target, online network, rate
-        self.averaged.append((self.target_encoder, self.encoder, args.encoder_tau))
-        self.encoders = {"": self.encoder}  # evaluation scores how well each ignores noise; keys are column suffixes
-        encoder, target_encoder = self.encoder, self.target_encoder
-        if args.isolated:
-            encoder = self.encoders["_isolated"] = Encoder(obs_shape, args.latent_dim, normalisation(args))
-            target_encoder = copy.deepcopy(encoder).requires_grad_(False)
-            self.averaged.append((target_encoder, encoder, args.encoder_tau))
-        self.representation = Representation(encoder, target_encoder, action_dim, args)
-        if args.obs_filter != "none":
-            self.set_filter(np.zeros(obs_shape[-1]), np.eye(obs_shape[-1]))  # until it is fitted or loaded
-        self.to(device).eval()  # `learn` alone is in train mode, in case you add BatchNorm or dropout
-        temperature: dict = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
+        self.encoders: dict[str, nn.Module] = {"": self.encoder}  # eval.csv's column "df" + key
+
+        self.averaged: list[tuple[nn.Module, nn.Module, float]] = []  # (target, online, rate)
+        self.target_encoder = self.make_target(self.encoder, args.encoder_tau)
+        self.target_critics = self.make_target(self.critics, args.tau)
+
+        if args.isolated:  # the method trains a second encoder, which never acts
+            second = Encoder(obs_shape, args.latent_dim, normalisation(args), args)
+            second_target = self.make_target(second, args.encoder_tau)
+            self.encoders["_isolated"] = second
+            self.representation = Representation(second, second_target, action_dim, args)
+        else:
+            target = self.target_encoder
+            self.representation = Representation(self.encoder, target, action_dim, args)
+
+        self.to(device)
+        self.eval()  # only `learn` is in train mode, in case you add BatchNorm or dropout
+        critic_weights = [*self.encoder.parameters(), *self.critics.parameters()]
         self.optimizers = {
-            "critic": Adam([*self.encoder.parameters(), *self.critics.parameters()], lr, fused=True),
-            "actor": Adam([{"params": self.actor.parameters()}, temperature], lr, fused=True),
+            "critic": Adam(critic_weights, learning_rate, fused=True),
+            "actor": Adam(self.actor.parameters(), learning_rate, fused=True),
             "representation": self.representation.optimizer,
         }
+        temperature = {"params": [self.log_alpha], "lr": args.alpha_lr, "betas": (0.5, 0.999)}
+        self.optimizers["actor"].add_param_group(temperature)
 
-    def set_filter(self, centre: np.ndarray, matrix: np.ndarray) -> None:
-        for encoder in self.modules():
-            if isinstance(encoder, Encoder):  # targets too
-                encoder.centre = torch.tensor(centre, dtype=torch.float64, device=self.device)
-                encoder.filter = torch.tensor(matrix, dtype=torch.float64, device=self.device)
+        self.encoder_grads: dict[str, list[Tensor]] = {}  # from each phase, for the log
+        self.fast_learn = self.learn  # `main` may put a compiled version of `learn` here
 
-    def draw_eps(self, rows: int) -> Tensor:
-        return torch.randn((rows, self.action_dim), generator=self.rng).to(self.device, non_blocking=True)
+    def make_target(self, online: nn.Module, rate: float) -> nn.Module:
+        """A copy of a network, which `update_targets` moves slowly towards it."""
+        target = copy.deepcopy(online).requires_grad_(False)
+        self.averaged.append((target, online, rate))
+        return target
+
+    def draw_eps(self, batch_size: int) -> Tensor:
+        """Standard normal noise for the actor, (B, A)."""
+        eps = torch.randn((batch_size, self.action_dim), generator=self.rng)
+        return eps.to(self.device, non_blocking=True)
 
     @torch.no_grad()
     def act(self, obs: Tensor | np.ndarray, explore: bool = False) -> Tensor:
-        """(B, ...) observations to (B, A) actions: samples, or else the mean."""
-        features = self.encoder.features(torch.as_tensor(obs).to(self.device).to(self.log_alpha.dtype))
+        """Actions for a batch of observations. Without `explore`, eps is 0: the mean action."""
+        obs = torch.as_tensor(obs).to(self.device).float()
+        features = self.encoder.features(obs)
         eps = self.draw_eps(len(obs)) if explore else features.new_zeros(self.action_dim)
-        return self.actor(features, eps)[0].cpu()
+        action, _ = self.actor(features, eps)
+        return action.cpu()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        """One update. SAC's random numbers are drawn here, since `learn` may be compiled."""
-        if most := self.args.image_shift:
-            batch = batch._replace(obs=random_shift(batch.obs, most, self.rng))
-            batch = batch._replace(next_obs=random_shift(batch.next_obs, most, self.rng))
-        return self.learn(batch, self.draw_eps(len(batch.obs)), self.draw_eps(len(batch.obs)))
+        """One update. All draws from `self.rng` are made here, since compiled code cannot."""
+        if self.args.image_shift:
+            obs = random_shift(batch.obs, self.args.image_shift, self.rng)
+            next_obs = random_shift(batch.next_obs, self.args.image_shift, self.rng)
+            batch = batch._replace(obs=obs, next_obs=next_obs)
+        next_eps = self.draw_eps(len(batch.obs))
+        eps = self.draw_eps(len(batch.obs))
+        return self.fast_learn(batch, next_eps, eps)
 
     def learn(self, batch: Batch, next_eps: Tensor, eps: Tensor) -> dict[str, Tensor]:
         """The phases of an update, in order. Returns their losses."""
@@ -421,108 +564,159 @@ class Agent(nn.Module):
 
     def update_critics(self, batch: Batch, next_eps: Tensor) -> dict[str, Tensor]:
         with torch.no_grad():
-            next_action, log_prob = self.actor(self.encoder.features(batch.next_obs), next_eps)
-            next_q = torch.minimum(*self.target_critics(self.target_encoder(batch.next_obs), next_action))
-            next_value = next_q - self.log_alpha.exp() * log_prob  # (B,)
-            target = batch.reward.flatten() + self.args.gamma * ~batch.terminated.flatten() * next_value
+            next_features = self.encoder.features(batch.next_obs)
+            next_action, next_log_prob = self.actor(next_features, next_eps)
+            next_z = self.target_encoder(batch.next_obs)
+            next_q1, next_q2 = self.target_critics(next_z, next_action)
+            next_value = torch.minimum(next_q1, next_q2) - self.log_alpha.exp() * next_log_prob
+            goes_on = 1 - batch.terminated.flatten().float()
+            target = batch.reward.flatten() + self.args.gamma * (goes_on * next_value)
         q1, q2 = self.critics(self.encoder(batch.obs), batch.action)
         loss = F.mse_loss(q1, target) + F.mse_loss(q2, target)
         descend(self.optimizers["critic"], loss)
-        self.critic_grads: Any = [p.grad for p in self.encoder.parameters()]  # for the log
+        self.encoder_grads["critic"] = gradients(self.encoder)
         return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
-        """A step with an Adam state apart from the critics'. Adam ignores scale, so only the weights' ratios matter."""
-        losses = self.representation.losses(batch)
-        descend(self.optimizers["representation"], torch.stack([coef * loss for coef, loss in losses.values()]).sum())
-        self.representation_grads: Any = [p.grad for p in self.representation.encoder.parameters()]
-        return {name: loss for name, (_, loss) in losses.items()}
+        """One step on J. It has its own Adam, which ignores J's scale: only the ratios count."""
+        terms = self.representation.losses(batch)
+        total = torch.stack([coef * loss for coef, loss in terms.values()]).sum()
+        descend(self.optimizers["representation"], total)
+        self.encoder_grads["representation"] = gradients(self.representation.encoder)
+        return {name: loss for name, (coef, loss) in terms.items()}
 
     def update_actor(self, batch: Batch, eps: Tensor) -> dict[str, Tensor]:
+        """One step for the actor and the temperature α. Neither trains the encoder."""
         with torch.no_grad():
             features = self.encoder.features(batch.obs)
             z = self.encoder.head(features)
         action, log_prob = self.actor(features, eps)
         alpha = self.log_alpha.exp()
-        actor_loss = (alpha.detach() * log_prob - torch.minimum(*self.critics(z, action))).mean()
+        q1, q2 = self.critics(z, action)
+        actor_loss = (alpha.detach() * log_prob - torch.minimum(q1, q2)).mean()
+        entropy = -log_prob.detach().mean()
         target_entropy = -self.action_dim
-        alpha_loss = alpha * (-log_prob.detach().mean() - target_entropy)
+        alpha_loss = alpha * (entropy - target_entropy)
         descend(self.optimizers["actor"], actor_loss + alpha_loss)
         return {"actor": actor_loss, "alpha": alpha_loss}
 
     @torch.no_grad()
     def update_targets(self) -> None:
-        for target, online, tau in self.averaged:
+        for target, online, rate in self.averaged:
             for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
-                slow.lerp_(fast, tau)
+                slow.lerp_(fast, rate)  # slow += rate * (fast - slow)
 
 
-# ----------------------------------------------------- Training -----------------------------------------------------
+# ------------------------------------------- Training --------------------------------------------
+
+# A resume saves what the agent and the replay hold, but not the variables of `train`, so it is
+# refused if one of those has changed. The names here are exempt: training can start them afresh.
+NOT_SAVED = ["step", "saved_step", "done", "returns", "losses", "agent.encoder_grads"]
 
 
 def updates_due(step: int, args: Args) -> int:
     """How many updates a run has made after `step` steps."""
-    after_warm_up = math.floor(round(args.replay_ratio * (step - args.learning_starts), 6))  # 0.29 * 100 < 29
-    return args.learning_starts + after_warm_up if step >= args.learning_starts else 0
+    if step < args.learning_starts:
+        return 0
+    later_updates = args.replay_ratio * (step - args.learning_starts)
+    later_updates = round(later_updates, 6)  # or 0.29 * 100 would fall short of 29
+    return args.learning_starts + math.floor(later_updates)  # one for each warm-up step, at once
 
 
-def train(args: Args, envs: VectorEnv, evaluator: Evaluator, agent: Agent, replay: Replay, run: Run) -> None:
-    step = saved_step = run.first_step
-    done = np.ones(args.num_envs, bool)
+def is_due(frequency: int, earlier_step: int, step: int) -> bool:
+    """Whether a multiple of `frequency` has been reached since `earlier_step`."""
+    return step // frequency > earlier_step // frequency
+
+
+@torch.no_grad()
+def log(run: Run, agent: Agent, losses: dict[str, Tensor], obs: np.ndarray, step: int) -> None:
+    """Write the state of training to TensorBoard."""
+    for name, loss in losses.items():
+        run.writer.add_scalar(f"losses/{name}", loss, step)
+    for phase, grads in agent.encoder_grads.items():
+        run.writer.add_scalar(f"norms/{phase}_grad", nn.utils.get_total_norm(grads), step)
+    z = agent.encoder(torch.as_tensor(obs, device=agent.device))
+    run.writer.add_scalar("norms/latent", z.norm(dim=-1).mean(), step)
+    run.writer.add_scalar("charts/alpha", agent.log_alpha.exp(), step)
+    run.writer.add_scalar("charts/SPS", run.speed(step), step)  # steps per second
+
+
+def evaluate(run: Run, agent: Agent, evaluator: Evaluator, step: int) -> None:
+    """Play some episodes, and add their return and denoising factor to eval.csv."""
+    scores = evaluator(agent.act, agent.encoders, step, raw=True)  # raw: the observations' DF too
+    run.record(step, scores)
+
+
+def film(run: Run, agent: Agent, evaluator: Evaluator, step: int) -> None:
+    """Save a video of one episode, if --capture-video is on."""
+    evaluator.record(agent.act, run.folder / f"video-{step}.mp4", step)
+
+
+def train(args: Args, envs: Envs, evaluator: Evaluator, agent: Agent, replay: Replay, run: Run) -> None:
+    step = run.first_step  # 0, unless the run is resumed
+    saved_step = step
+    done = np.ones(args.num_envs, bool)  # which environments need a new episode
     returns = np.zeros(args.num_envs)
     losses: dict[str, Tensor] = {}
     if not run.evaluations:
-        run.record(step, evaluator(agent.act, agent.encoders, step, raw=True))
+        evaluate(run, agent, evaluator, step)
+
     while step < args.total_timesteps:
-        if done.all():  # every random stream restarts from the seed and the step, so a checkpoint need not hold them
+        run.watch_variables()  # see NOT_SAVED
+
+        # Start new episodes. When all start together, as they do after a resume, every random
+        # stream restarts from the seed and the step. So a checkpoint needs no simulator's state.
+        if done.all():
             agent.rng.manual_seed(stream_seed(args.seed, "agent", step))
-            torch.manual_seed(stream_seed(args.seed, "generator 0", step))  # for the method's own draws
+            torch.manual_seed(stream_seed(args.seed, "generator 0", step))  # the method's draws
             obs, _ = envs.reset(seed=stream_seed(args.seed, "environments", step))
             replay.start(obs, done)
         elif done.any():
             obs, _ = envs.reset(options={"reset_mask": done})
             replay.start(obs, done)
+
+        # Take one step in every environment.
         if step < args.learning_starts:
-            action = 2 * torch.rand(args.num_envs, agent.action_dim, generator=agent.rng).numpy() - 1
+            uniform = torch.rand(args.num_envs, agent.action_dim, generator=agent.rng)
+            action = 2 * uniform.numpy() - 1
         else:
             action = agent.act(obs, explore=True).numpy()
-        before, step = step, step + args.num_envs
-        updates = updates_due(step, args) - updates_due(before, args)
-        early = updates if args.cuda_graph and before else 0  # a GPU makes these during envs.step, once it has data
-
-        for _ in range(early):
-            losses = agent.update(replay.sample(args.batch_size, agent.rng))
         obs, reward, terminated, truncated, _ = envs.step(action)
         replay.add(action, reward, terminated, obs)
-        for _ in range(updates - early):
-            losses = agent.update(replay.sample(args.batch_size, agent.rng))
-        for name, loss in losses.items():
-            require(math.isfinite(loss), f"A loss is not finite at step {step}: {name}. Lower --learning-rate.")
+        done = terminated | truncated
+        previous_step = step
+        step += args.num_envs
 
+        # Learn.
+        updates = updates_due(step, args) - updates_due(previous_step, args)
+        for _ in range(updates):
+            batch = replay.sample(args.batch_size, agent.rng)
+            losses = agent.update(batch)
+        for name, loss in losses.items():
+            if not math.isfinite(loss):
+                raise RunError(f"A loss is not finite at step {step}: {name}. Lower --learning-rate.")
+
+        # Log, evaluate and save.
         run.bar.update(args.num_envs)
         returns += reward
-        done = terminated | truncated
         if done.any():
             run.writer.add_scalar("charts/episodic_return", returns[done].mean(), step)
             returns[done] = 0
-        if losses and step // 1000 > before // 1000:
-            scalars: dict = {f"losses/{name}": loss for name, loss in losses.items()}
-            scalars["norms/critic_grad"] = nn.utils.get_total_norm(agent.critic_grads)
-            scalars["norms/representation_grad"] = nn.utils.get_total_norm(agent.representation_grads)
-            scalars["norms/latent"] = agent.encoder(torch.as_tensor(obs, device=agent.device)).norm(dim=-1).mean()
-            scalars |= {"charts/alpha": agent.log_alpha.exp(), "charts/SPS": run.speed(step)}
-            for name, value in scalars.items():
-                run.writer.add_scalar(name, value, step)
-        if step // args.eval_frequency > before // args.eval_frequency:
-            run.record(step, evaluator(agent.act, agent.encoders, step, raw=True))
-        due = step // args.checkpoint_frequency > saved_step // args.checkpoint_frequency
-        if due and step < args.total_timesteps and (done.all() or not args.is_dmc):  # DMC's episodes end together
-            evaluator.record(agent.act, run.folder / f"video-{step}.mp4", step)
+        if losses and is_due(1000, previous_step, step):
+            log(run, agent, losses, obs, step)
+        if is_due(args.eval_frequency, previous_step, step):
+            evaluate(run, agent, evaluator, step)
+        if step >= args.total_timesteps:
+            break
+        can_save = done.all() or not args.is_dmc  # DeepMind Control's episodes all end together
+        if can_save and is_due(args.checkpoint_frequency, saved_step, step):
+            film(run, agent, evaluator, step)
             run.save(step)
             saved_step = step
+
     if run.evaluations[-1]["step"] < step:
-        run.record(step, evaluator(agent.act, agent.encoders, step, raw=True))
-    evaluator.record(agent.act, run.folder / f"video-{step}.mp4", step)
+        evaluate(run, agent, evaluator, step)
+    film(run, agent, evaluator, step)
     run.save(step)
 
 
@@ -530,19 +724,26 @@ def main(args: Args) -> Path:
     """Train, resume or evaluate, and return the run's folder."""
     check_args(args)
     with use_device(args) as device, Run(args, METHOD, __file__) as run:
-        args = run.args  # a copy, which keeps the noise that any stored weights were trained for
+        args = run.args  # a copy, in which stored weights keep the noise that they were trained on
         noise = make_noise(args)
-        envs = run.enter_context(closing(make_envs(args, noise)))
+        envs = run.enter_context(closing(make_envs(args, noise)))  # closed when the run ends
         evaluator = run.enter_context(closing(Evaluator(args, noise)))
-        period = args.num_envs * envs.metadata.get("episode_steps", 1)  # on DMC, a run ends with its episodes
+
+        # Round the run's length up, so that on DeepMind Control it ends when its episodes do.
+        period = args.num_envs * envs.metadata.get("episode_steps", 1)
         args.total_timesteps = math.ceil(args.total_timesteps / period) * period
+
         replay = Replay(envs, min(args.buffer_size, args.total_timesteps), device)
         torch.manual_seed(stream_seed(args.seed, "weights"))
-        agent = Agent(envs.single_observation_space.shape or (), replay.rows["action"].shape[1], args, device)
-        if args.obs_filter != "none" and not run.source:  # stored weights bring their own
-            agent.set_filter(*learn_filter(args, noise, args.obs_filter, args.filter_steps))
-        agent.learn = accelerate(agent, args, updates_due(args.total_timesteps, args))  # type: ignore[method-assign]
-        run.open(agent, replay, envs, evaluator)
+        obs_shape = envs.single_observation_space.shape
+        action_dim = envs.single_action_space.shape[0]
+        agent = Agent(obs_shape, action_dim, args, device)
+        if args.obs_filter != "none" and not run.source:  # stored weights bring their own filter
+            mean, matrix = learn_filter(args, noise, args.obs_filter, args.filter_steps)
+            set_filters(agent, mean, matrix)
+        agent.fast_learn = accelerate(agent, args, updates_due(args.total_timesteps, args))
+
+        run.open(agent, replay, envs, evaluator, NOT_SAVED)  # loads the checkpoint, if there is one
         train(args, envs, evaluator, agent, replay, run)
     return run.folder
 
@@ -550,42 +751,60 @@ def main(args: Args) -> Path:
 def load_agent(folder: str | Path, device: str = "cpu") -> Agent:
     """A run's trained agent. It needs no environment and no backgrounds."""
     args, weights = read_run(folder, Args)
-    first_layer = next(each for name, each in weights.items() if name.startswith("encoder.body") and each.ndim > 1)
-    last_bias = [each for name, each in weights.items() if name.startswith("actor.")][-1]  # a mean and a σ per action
-    pixels = args.frame_stack, 3, args.image_size, args.image_size
-    obs_shape = pixels if args.obs == "pixels" else (1, first_layer.shape[1])
+    obs_shape, action_dim = stored_shapes(folder, weights)
     with torch.random.fork_rng(devices=[]):  # leave the caller's random stream alone
-        agent = Agent(obs_shape, len(last_bias) // 2, args, torch.device(device))
+        agent = Agent(obs_shape, action_dim, args, torch.device(device))
     load_weights(agent, folder)
     return agent
+
+
+# -------------------------------------- Checks of the flags --------------------------------------
+# `require` stops with its message unless its condition holds. `args.refuse` stops if one of the
+# named flags was changed from its default, since it would have no effect.
 
 
 def check_method(args: Args) -> None:
     args.check_named(positive=["c_r", "ensemble_size", "model_lr"])
     args.check_named(non_negative=["metric_coef", "zp_coef", "rp_coef", "c_t", "weight_decay"])
     require(args.c_t < 1, f"--c-t is {args.c_t}, so the metric is unbounded. Give less than 1.")
-    trained = args.zp_coef or args.rp_coef
+    model_is_trained = args.zp_coef or args.rp_coef
     if args.metric_coef:
-        require(trained or args.basic, "--zp-coef 0 leaves the metric's model untrained. Raise it, or add --basic.")
+        require(
+            model_is_trained or args.basic,
+            "--zp-coef 0 leaves the metric's model untrained. Raise it, or add --basic.",
+        )
     else:
-        require(trained, "--metric-coef, --zp-coef and --rp-coef are all 0. Raise one, or run sac_continuous.py.")
-        require(args.isolated_zp or not args.isolated, "--metric-coef 0 trains no --isolated encoder. Raise it.")
+        require(
+            model_is_trained,
+            "--metric-coef, --zp-coef and --rp-coef are all 0. Raise one, or run sac_continuous.py.",
+        )
+        if args.isolated:
+            require(args.isolated_zp, "--metric-coef 0 trains no --isolated encoder. Raise it.")
         args.refuse(["c_r", "c_t", "metric_loss", "target_trick", "basic"], "with --metric-coef 0")
-    if not trained:
+    if not model_is_trained:
         args.refuse(["ensemble_size", "model_lr", "weight_decay"], "with --zp-coef 0")
     if not (args.isolated and args.zp_coef):
         args.refuse(["isolated_zp"], "without --isolated and a --zp-coef above 0")
 
 
 def check_args(args: Args) -> None:
-    rates = ["learning_rate", "tau", "encoder_tau", "alpha", "alpha_lr", "replay_ratio"]
-    sizes = ["latent_dim", "hidden_dim", "batch_size", "buffer_size", "threads", "filter_steps"]
-    args.check_named(positive=[*rates, *sizes, "eval_frequency", "checkpoint_frequency"])
+    args.check_named(positive=["learning_rate", "tau", "encoder_tau", "alpha", "alpha_lr"])
+    args.check_named(positive=["latent_dim", "hidden_dim", "batch_size", "buffer_size", "threads"])
+    args.check_named(positive=["replay_ratio", "eval_frequency", "checkpoint_frequency"])
+    args.check_named(positive=["filter_steps"])
     args.check_named(non_negative=["total_timesteps", "learning_starts", "gamma", "image_shift"])
-    args.at_most(gamma=1, tau=1, encoder_tau=1, hidden_dim=16384, latent_dim=16384, image_shift=args.image_size - 1)
+    args.at_most(gamma=1, tau=1, encoder_tau=1, hidden_dim=16384, latent_dim=16384)
+    args.at_most(image_shift=args.image_size - 1)
     require(args.batch_size <= args.buffer_size, "--buffer-size is below --batch-size. Give a larger buffer.")
-    require(not 0 < args.total_timesteps < args.learning_starts, "Raise --total-timesteps to --learning-starts.")
-    args.refuse(["obs_filter" if args.obs == "pixels" else "image_shift"], f"with --obs {args.obs}")
+    if args.total_timesteps:
+        require(
+            args.total_timesteps >= args.learning_starts,
+            "The run would end before it learns. Raise --total-timesteps to --learning-starts.",
+        )
+    if args.obs == "pixels":
+        args.refuse(["obs_filter"], "with --obs pixels")
+    else:
+        args.refuse(["image_shift"], "with --obs state")
     if args.obs_filter == "none":
         args.refuse(["filter_steps"], "without --obs-filter")
     check_method(args)
@@ -596,5 +815,5 @@ def parse_args(argv: list[str]) -> Args:
 
 
 if __name__ == "__main__":
-    with plain_errors():
+    with plain_errors():  # a bad flag gives one line, and not a traceback
         main(parse_args(sys.argv[1:]))

@@ -21,18 +21,25 @@ def denoising_factor(
 
     Each of `observations` is an anchor, and `clean` holds the same ones without noise. Pos is the mean distance from
     an anchor to its clean observation under fresh noise, and Neg that to another anchor's. DF is 1 for an encoder
-    that drops the noise, and about 0 for one that keeps nothing else. `check` refuses anchors of another origin.
+    that drops the noise, and about 0 for one that keeps nothing else.
+
+    Each anchor gets `samples` positives and as many negatives, drawn by `seed`. `check` refuses anchors that this
+    noise cannot have made.
     """
     observations, clean = np.asarray(observations), np.asarray(clean)
     if not 2 <= len(observations) == len(clean):
         raise ValueError("DF needs two or more observations, and as many clean ones. Use more episodes.")
     if noise(clean[:1], np.random.default_rng(0)).shape[1:] != observations.shape[1:]:
         raise ValueError(_FOREIGN)
-    is_ours = hasattr(noise, "explains") and type(noise).__module__ == noise.explains.__module__
-    if check and is_ours and not noise.explains(observations, clean):
+    # A user's subclass inherits `explains` from a noise that it may not resemble, so only a class's own one counts.
+    can_check = hasattr(noise, "explains") and type(noise).__module__ == noise.explains.__module__
+    if check and can_check and not noise.explains(observations, clean):
         raise ValueError(_FOREIGN)
-    pos, neg = (each.mean().item() for each in distances(encoder, observations, clean, noise, seed, samples))
-    return (neg - pos) / (neg + pos) if neg + pos else 0.0, pos, neg
+    to_positives, to_negatives = distances(encoder, observations, clean, noise, seed, samples)
+    pos, neg = to_positives.mean().item(), to_negatives.mean().item()
+    if not neg + pos:  # the encoder has collapsed
+        return 0.0, pos, neg
+    return (neg - pos) / (neg + pos), pos, neg
 
 
 @torch.no_grad()

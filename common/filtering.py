@@ -4,12 +4,37 @@ import contextlib
 import math
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from .envs import make_envs
 from .errors import require
 from .flags import EnvArgs
 from .noise import Noise, stream_seed
+
+
+class StateFilter(nn.Module):
+    """An encoder's first layer, (x - centre) @ filter. It changes nothing until it is set or loaded."""
+
+    centre: Tensor
+    filter: Tensor
+
+    def __init__(self, state_dim: int):
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(state_dim, dtype=torch.float64))  # as it cancels large numbers
+        self.register_buffer("filter", torch.eye(state_dim, dtype=torch.float64))
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((obs.flatten(1) - self.centre) @ self.filter).to(obs.dtype)
+
+
+def set_filters(agent: nn.Module, mean: np.ndarray, matrix: np.ndarray) -> None:
+    """Give the same filter to all of an agent's encoders, its targets included."""
+    for module in agent.modules():
+        if isinstance(module, StateFilter):
+            module.centre.copy_(torch.from_numpy(mean))
+            module.filter.copy_(torch.from_numpy(matrix))
 
 
 def _uniform_transitions(args: EnvArgs, noise: Noise, steps: int) -> list[np.ndarray]:

@@ -17,7 +17,8 @@ _LAYOUT = "Backgrounds need uint8 frames of shape (3, H, W), the size of the ban
 
 def stream_seed(seed: int, stream: str, step: int = 0) -> int:
     """The seed of one named random stream at one step of a run. 31 bits, so environment i can add i to it."""
-    return int(np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed]).generate_state(1)[0] >> 1)
+    sequence = np.random.SeedSequence([zlib.crc32(stream.encode()), step, seed])
+    return int(sequence.generate_state(1)[0] >> 1)
 
 
 class Noise:
@@ -128,7 +129,8 @@ def _stacks(clean: np.ndarray) -> np.ndarray:
     """A batch as (B, stack, 3, H, W), whether the stack has an axis of its own or lies in the channels."""
     if clean.ndim < 3 or clean.shape[-3] % 3 or clean.shape[-1] == 3:
         raise ValueError(_LAYOUT)
-    return clean.reshape(len(clean) if clean.ndim > 3 else 1, -1, 3, *clean.shape[-2:])
+    batch_size = len(clean) if clean.ndim > 3 else 1  # or else it is one observation
+    return clean.reshape(batch_size, -1, 3, *clean.shape[-2:])
 
 
 class PixelNoise(Noise):
@@ -138,7 +140,10 @@ class PixelNoise(Noise):
         blue = is_blue(_stacks(clean))
         if blue.mean() < 0.5:
             raise ValueError(f"{1 - blue.mean():.0%} of these frames has no blue to replace. Paint their background.")
-        return observations.dtype == np.uint8 and bool((blue | _stacks(observations == clean)).all())
+        changed = _stacks(observations != clean)
+        is_body_kept = not (changed & ~blue).any()
+        is_left_clean = blue.any(axis=(2, 3, 4)) & ~changed.any(axis=(2, 3, 4))  # for each frame
+        return observations.dtype == np.uint8 and is_body_kept and not is_left_clean.any()
 
 
 @dataclass
@@ -175,8 +180,9 @@ class Background(PixelNoise):
 
     def __call__(self, clean: np.ndarray, rng: Generator) -> np.ndarray:
         stacks = _stacks(clean)
-        start = rng.integers(len(self.bank), size=(len(stacks), 1))
-        index = start + np.arange(stacks.shape[1]) if self.picture is None else start
+        index = rng.integers(len(self.bank), size=(len(stacks), 1))  # a fresh picture for each stack
+        if self.picture is None:  # a video plays on across the stack
+            index = index + np.arange(stacks.shape[1])
         return _overlay(stacks, self.bank[index % len(self.bank)]).reshape(clean.shape)
 
     def episode(self, rng: Generator) -> Callable[[np.ndarray], np.ndarray]:

@@ -8,11 +8,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from .distractions import background_share, make_noise
+from .distractions import background_share, make_noise, make_noisy_task
 from .errors import RunError, require
 from .flags import EnvArgs
-from .noise import NoisyObservation
-from .tasks import import_suite, make_task
+from .tasks import import_suite
 
 _latest: dict[str, Any] = {}  # the last noise that was made, with its flags and its process
 
@@ -26,15 +25,18 @@ class NoisyDMC(gym.Env):
         self.args = args = EnvArgs(**flags)
         replace(args, capture_video=bool(render_mode)).check_named()  # a camera matters if the task is drawn
         scripts_only = ["num_envs", "workers", "capture_video", "eval_episodes"]
-        args.refuse([*scripts_only, "eval_noise_mean", "eval_noise_std", "eval_background_dir"], "in gym.make")
+        scripts_only += ["eval_noise", "eval_noise_mean", "eval_noise_std", "eval_background_dir"]
+        args.refuse(scripts_only, "in gym.make")
         if args.is_dmc:  # dm_control takes its renderer once, and a later copy may need one
             with contextlib.suppress(RunError):  # on state, only `render` fails for lack of it
                 import_suite("render_mode")
-        if _latest.get("args") != args or _latest["process"] == os.getpid():  # FFmpeg's threads would hang in a fork
+        # A forked worker takes its parent's noise, since FFmpeg's threads would hang if it read the clips itself.
+        is_forked_copy = _latest.get("args") == args and _latest["process"] != os.getpid()
+        if not is_forked_copy:
             _latest.update(args=args, process=os.getpid(), noise=make_noise(args))
         self.noise = _latest["noise"]
         self.render_mode = render_mode
-        self._env: Any = NoisyObservation(make_task(args, bool(render_mode) and args.obs == "state"), self.noise)
+        self._env: Any = make_noisy_task(args, self.noise, render=bool(render_mode) and args.obs == "state")
         self._obs = self._clean = np.zeros(0)
         self._ended = True
         self.metadata = self.metadata | {"render_fps": self._env.metadata.get("render_fps", 30)}

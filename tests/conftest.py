@@ -52,6 +52,13 @@ def jagged(monkeypatch):
     monkeypatch.setattr(core, "_get_model_ptr_from_xml", without_multisampling)
 
 
+@pytest.fixture
+def traced(monkeypatch):
+    """Run Dynamo's graph in Python, which tests everything but Inductor."""
+    real = torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, options, **named: real(function, backend="eager", **named))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available() and not REHEARSING:
         (pytest.fail if os.environ.get("FAIL_ON_SKIP") else pytest.skip)("needs a CUDA GPU")

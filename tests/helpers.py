@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -40,10 +41,19 @@ def edited_copy(method, folder, monkeypatch, edits, name="mine"):
         assert source.count(old) == 1, old
         source = source.replace(old, new)
     (folder / f"{name}_continuous.py").write_text(source)
-    spec = importlib.util.spec_from_file_location(f"algos.{name}_continuous", folder / f"{name}_continuous.py")
-    monkeypatch.setitem(sys.modules, spec.name, importlib.util.module_from_spec(spec))
-    spec.loader.exec_module(sys.modules[spec.name])
-    return sys.modules[spec.name]
+    return import_file(folder / f"{name}_continuous.py", monkeypatch)
+
+
+def import_file(path, monkeypatch):
+    """Import a script as if it lay in algos/."""
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # or an edit within the same second could go unseen
+    own_name = f"algos.{path.stem}_{uuid.uuid4().hex}"  # Dynamo remembers a module by its name
+    spec = importlib.util.spec_from_file_location(own_name, path)
+    module = importlib.util.module_from_spec(spec)
+    for name in (own_name, f"algos.{path.stem}"):
+        monkeypatch.setitem(sys.modules, name, module)
+    spec.loader.exec_module(module)
+    return module
 
 
 def crash_at_update(monkeypatch, method, count):

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 
 import av
 import numpy as np
@@ -163,9 +164,24 @@ def test_only_the_clips_that_the_bank_needs_are_opened(tmp_path, monkeypatch):
     for index in range(1, 300):
         shutil.copy(tmp_path / "0.mkv", tmp_path / f"{index}.mkv")
     opened, real = [], av.open
-    monkeypatch.setattr(module.av, "open", lambda file, *a, **k: opened.append(file) or real(file, *a, **k))
+    monkeypatch.setattr(av, "open", lambda file, *a, **k: opened.append(file) or real(file, *a, **k))
     frames, files = bank(tmp_path, frames=25)
     assert (len(frames), len(files), len(opened)) == (25, 3, 3)
+
+
+def test_a_long_clip_is_decoded_once(tmp_path, monkeypatch):
+    write_clip(tmp_path / "long.mkv", [7] * 1000, size=(4, 4))
+    shrunk, real = [], module.shrink
+    monkeypatch.setattr(module, "shrink", lambda *args: shrunk.append(1) or real(*args))
+    assert len(bank(tmp_path, frames=950)[0]) == len(shrunk) == 950
+
+
+def test_a_missing_decoder_is_named_and_no_clip_is_skipped_for_it(tmp_path, monkeypatch):
+    write_clip(tmp_path / "a.mkv", [1, 2])
+    Image.new("L", (4, 4)).save(tmp_path / "b.png")
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(RunError, match="pip install av"):
+        bank(tmp_path)
 
 
 @pytest.mark.parametrize("how", ["same", "nested", "link", "copy"])

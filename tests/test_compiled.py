@@ -3,7 +3,6 @@
 import functools
 import os
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -41,26 +40,19 @@ BRANCH = {
 }
 
 
-@pytest.fixture
-def traced(monkeypatch):
-    """Run Dynamo's graph in Python, which tests everything but Inductor."""
-    real = torch.compile
-    monkeypatch.setattr(torch, "compile", lambda function, options, **named: real(function, backend="eager", **named))
-
-
 def five_updates(case, fast, device="cpu", updates=0):
     method, _, flags = case.partition(" ")
     torch.manual_seed(0)
     agent = make_agent(method, f"--hidden-dim 16 {flags} {fast}", device)
     start = {name: weight.clone() for name, weight in agent.named_parameters()}
-    agent.learn = accelerate(agent, agent.args, updates)
+    agent.fast_learn = accelerate(agent, agent.args, updates)
     for index in range(5):
         if index in (0, 3):
             reseed(agent, index)
         losses = agent.update(make_batch(method, "pixels" in flags, device, seed=index))
     changes = {name: weight.detach() - start[name] for name, weight in agent.named_parameters()}
-    losses["grad"] = torch.nn.utils.get_total_norm(agent.critic_grads)
-    return SimpleNamespace(changes=changes, losses=losses, stream=torch.get_rng_state(), learn=agent.learn)
+    losses["grad"] = torch.nn.utils.get_total_norm(agent.encoder_grads["critic"])
+    return SimpleNamespace(changes=changes, losses=losses, stream=torch.get_rng_state(), learn=agent.fast_learn)
 
 
 def assert_equals_eager(case, device="cpu"):
@@ -87,7 +79,7 @@ def test_a_users_draws_running_statistics_adamw_and_batch_norm(inductor, tmp_pat
         z = F.dropout(z - self.mean, 0.2) + torch.distributions.Normal(0 * z, 0.1).rsample()
         z = z + 0.1 * torch.rand_like(z)
 """
-    edits = {"        losses = {}\n": extra + "        losses = {}\n"}
+    edits = {"        model_input = z\n": extra + "        model_input = z\n"}
     edits["        dim = args.latent_dim\n"] = '        self.register_buffer("mean", torch.zeros(dim := 50))\n'
     edits |= {"import Adam\n": "import AdamW as Adam\n", "weight_decay: float = 1e-7": "weight_decay: float = 9.0"}
     edits["[L2Norm()]\n"] = "[L2Norm(), nn.BatchNorm1d(50, affine=False)]\n"
@@ -100,7 +92,7 @@ def test_a_users_draws_running_statistics_adamw_and_batch_norm(inductor, tmp_pat
     [
         (COUNTER, "a Python value changes"),
         (BRANCH, r"branching.*mine_continuous\.py:\d+"),
-        ({", lr, fused=True),\n        }": ", lr, amsgrad=True),\n        }"}, r"mine_continuous\.py:\d+"),
+        ({"(critic_weights, learning_rate, fused=True)": "(critic_weights, amsgrad=True)"}, r"mine_continuous\.py:\d+"),
     ],
 )
 def test_an_edit_that_cannot_compile_goes_on_eagerly_unless_asked(edits, cause, traced, tmp_path, monkeypatch, capsys):
@@ -127,15 +119,6 @@ def test_long_runs_compile_by_default(flags, compiles):
     agent, args = make_agent("sac", "--hidden-dim 8"), parse("sac", flags)
     learn = accelerate(agent, args, script("sac").updates_due(args.total_timesteps, args))
     assert (learn != agent.learn) == compiles
-
-
-def test_a_cuda_graph_refuses_a_counter_that_it_would_freeze(tmp_path, monkeypatch):
-    for name in ("CUDAGraph", "Stream", "current_stream", "stream", "graph"):
-        monkeypatch.setattr(torch.cuda, name, MagicMock())
-    edited_copy("sac", tmp_path, monkeypatch, COUNTER)
-    assert five_updates("sac", "--cuda-graph").learn._graph.replay.call_count == 2
-    with pytest.raises(RunError, match="--cuda-graph runs no Python"):
-        five_updates("mine", "--cuda-graph")
 
 
 def test_either_kind_of_run_resumes_the_other_and_the_config_says_which_was_where(traced, tmp_path):

@@ -11,6 +11,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from _report import results
+from gymnasium.spaces import Box
 from helpers import (
     METHODS,
     ROOT,
@@ -24,6 +25,7 @@ from helpers import (
     script,
     train,
 )
+from stable_baselines3.common.buffers import ReplayBuffer
 from torch import nn
 
 from common import RunError, plain_errors
@@ -62,8 +64,8 @@ INVERSE_HEAD = {
     "    @functools.cached_property\n"
 }
 INVERSE_LOSS = {
-    "        losses = {}\n": "        guess = self.inverse(torch.cat([z, self.encoder(batch.next_obs)], dim=-1))\n"
-    '        losses = {"inverse": (args.inverse_coef, F.mse_loss(guess, batch.action))}\n'
+    "        return losses\n": "        guess = self.inverse(torch.cat([z, self.encoder(batch.next_obs)], dim=-1))\n"
+    '        return losses | {"inverse": (args.inverse_coef, F.mse_loss(guess, batch.action))}\n'
 }
 
 
@@ -103,7 +105,11 @@ def test_a_new_head_trains_with_no_further_edit(method, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "flag",
-    ["odd: torch.device = torch.device('cpu')", "odd: __import__('typing').Callable = abs", "odd: Any = (1, 2)"],
+    [
+        "odd: torch.device = torch.device('cpu')",
+        "odd: __import__('typing').Callable = abs",
+        "odd: __import__('typing').Any = (1, 2)",
+    ],
 )
 def test_a_flag_that_cannot_be_saved_is_refused_at_the_start(flag, tmp_path, monkeypatch):
     mine = edited_copy("sac", tmp_path, monkeypatch, {"    gamma: float": f"    {flag}\n    gamma: float"})
@@ -154,19 +160,28 @@ def small_agent(module, args, seed):
     return module.Representation(*encoders, 3, args)
 
 
+def through_stable_baselines(method, batch):
+    """The batch as SB3's buffer gives it back, which is also CleanRL's: with columns, and dones as floats."""
+    buffer = ReplayBuffer(8, Box(-9, 9, (1, 12)), Box(-1, 1, (3,)), "cpu")
+    for obs, action, reward, terminated, next_obs in zip(*batch, strict=True):
+        buffer.add(obs.numpy(), next_obs.numpy(), action.numpy(), reward.numpy(), terminated.numpy(), [{}])
+    data = buffer._get_samples(np.arange(8))
+    return script(method).Batch(data.observations, data.actions, data.rewards, data.dones, data.next_observations)
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("method", METHODS[1:])
-def test_the_method_pasted_beside_a_cleanrl_buffer_gives_the_same_losses(method):
-    args, batch = parse(method, "--rp-coef 1" * (method == "simsr")), make_batch(method)
-    foreign = SimpleNamespace(**batch._asdict() | {"reward": batch.reward[:, None]})
+def test_the_method_pasted_beside_stable_baselines_buffer_gives_the_same_losses(method):
+    args, batch = parse(method, "--rp-coef 1" if method == "simsr" else ""), make_batch(method)
+    foreign = through_stable_baselines(method, batch)
     ours = small_agent(script(method), args, 0).losses(batch)
     theirs = small_agent(pasted(method), SimpleNamespace(**vars(args)), 0).losses(foreign)
     torch.testing.assert_close(theirs, ours, rtol=0, atol=0)
 
 
-def test_the_critics_take_a_cleanrl_buffer_too():
-    batch, losses = make_batch("sac"), []
-    for each in (batch, batch._replace(reward=batch.reward[:, None], terminated=batch.terminated[:, None])):
+def test_the_critics_take_that_buffer_too():
+    batch, losses = make_batch("sac")._replace(terminated=torch.arange(8) < 3), []
+    for each in (batch, through_stable_baselines("sac", batch)):
         torch.manual_seed(0)
         losses.append(make_agent("sac").update(each))
     torch.testing.assert_close(*losses, rtol=0, atol=0)

@@ -41,7 +41,7 @@ def test_a_graph_equals_eager_updates(case, monkeypatch):
     for graphed in (False, True):
         torch.manual_seed(0)
         agent = make_agent(method, flags + " --cuda-graph" * graphed, "cuda")
-        agent.learn = accelerate(agent, agent.args, 0)
+        agent.fast_learn = accelerate(agent, agent.args, 0)
         for index in range(10):
             if index in (0, 7):  # before and after the capture
                 reseed(agent, index)
@@ -55,7 +55,7 @@ def test_noise_and_pairing_are_fresh_on_each_replay():
     frozen = "--cuda-graph --learning-rate 0 --model-lr 0 --alpha-lr 0"  # so that only the draws change the losses
     for method, name in (("mico", "metric"), ("dbc", "rp"), ("sac", "actor")):
         agent = make_agent(method, frozen if method == "dbc" else frozen.replace("--model-lr 0", ""), "cuda")
-        agent.learn, batch = accelerate(agent, agent.args, 0), make_batch(method, device="cuda")
+        agent.fast_learn, batch = accelerate(agent, agent.args, 0), make_batch(method, device="cuda")
         assert len(set([agent.update(batch)[name].item() for _ in range(10)][4:])) == 6
 
 

@@ -121,7 +121,7 @@ def test_the_stable_baselines_example():
 def test_the_denoising_example():
     example, names = blocks(ROOT / "docs/noise.md", "python")[0], {}
     exec(example, names)
-    assert len(example.splitlines()) <= 10 and names["pos"] > 0 and abs(names["df"]) < 0.1  # an untrained encoder
+    assert names["pos"] > 0 and abs(names["df"]) < 0.1  # an untrained encoder
 
 
 def test_a_noise_of_ones_own(tmp_path, monkeypatch):

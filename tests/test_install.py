@@ -35,7 +35,8 @@ def test_a_renamed_copy_beside_a_renamed_common_is_a_new_method(tmp_path):
     shutil.copytree(ROOT / "common", tmp_path / "noisy_control")
     source = (ROOT / "algos/simsr_continuous.py").read_text()
     (tmp_path / "mine.py").write_text(source.replace("from common import", "from noisy_control import"))
-    (tmp_path / "pillow_heif.py").write_text("raise ImportError('no bank needs it')")
+    for package in ("av", "pillow_heif"):
+        (tmp_path / f"{package}.py").write_text("raise ImportError('a state run does not need it')")
     flags = shlex.split(f"{TINY} --total-timesteps 40 --run-dir run")
     run([sys.executable, "mine.py", *flags], cwd=tmp_path, check=True)
     config = json.loads((tmp_path / "run/config.json").read_text())

@@ -53,7 +53,7 @@ def test_projection_is_one_full_rank_matrix_per_seed_everywhere():
     train = matrix(make_noise(args))
     assert np.linalg.matrix_rank(train) == 37 and train.std() == pytest.approx(1, abs=0.06)
     with closing(Evaluator(args, make_noise(args))) as evaluator:
-        np.testing.assert_allclose(matrix(evaluator._noises["_ood"][1]), train, atol=1e-4)
+        np.testing.assert_allclose(matrix(evaluator._settings["_ood"].noise), train, atol=1e-4)
     assert np.abs(matrix(make_noise(EnvArgs(noise="projection", seed=2))) - train).mean() > 0.5
 
 
@@ -207,7 +207,9 @@ def test_a_long_evaluation_keeps_a_uniform_sample_of_its_anchors(limit, monkeypa
     args = EnvArgs("toy_envs:Limited-v0", noise="none", eval_episodes=400)
     with closing(Evaluator(args, make_noise(args))) as evaluator:
         progress = iter(np.linspace(-1, 1, 200))  # the task shows its last action, rescaled to [2, 6]
-        score, obs, clean = evaluator._play(evaluator._envs[""], lambda _: torch.full((10, 1), next(progress)), 0)
+        score, obs, clean = evaluator._play(
+            evaluator._settings[""].envs, lambda _: torch.full((10, 1), next(progress)), 0
+        )
     assert (score, len(obs)) == (5, 300) and (obs == clean).all()
     assert stats.kstest(obs[obs[:, 0, 1] > 0, 0, 2], stats.uniform(2, 4).cdf).pvalue > 0.01
 
@@ -270,7 +272,9 @@ def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, bac
     untrained = make_agent("simsr", "--obs pixels --hidden-dim 16").encoder
     with closing(Evaluator(replace(args, eval_episodes=1), distraction)) as evaluator:
         evaluator.args = args  # ten episodes in one environment, since each takes long to open
-        _, observations, clean = evaluator._play(evaluator._envs[""], lambda obs: torch.rand(1, 1) * 2 - 1, seed=0)
+        _, observations, clean = evaluator._play(
+            evaluator._settings[""].envs, lambda obs: torch.rand(1, 1) * 2 - 1, seed=0
+        )
     assert denoising_factor(untrained, observations, clean, distraction)[0] == pytest.approx(0, abs=0.1)
     frames = clean[:, -1]
     body = frames[:, 2:] <= frames[:, :2].max(axis=1, keepdims=True)
@@ -281,3 +285,18 @@ def test_on_pixels_an_untrained_encoder_scores_zero_and_an_oracle_one(noise, bac
         return (frames * body)[np.argmax(shown * body.sum(axis=(1, 2, 3)), axis=1)]
 
     assert denoising_factor(oracle, observations, clean, distraction, samples=2)[0] == 1
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_anchors_made_by_the_same_seed_are_not_their_own_positives(seed):
+    noise, clean = GaussianNoise(), np.zeros((2000, 1), np.float32)
+    observations = noise(clean, np.random.default_rng(seed))
+    assert abs(denoising_factor(lambda x: x, observations, clean, noise, seed, samples=1)[0]) < 0.01
+
+
+def test_clean_frames_are_refused_as_anchors_under_video():
+    clean = np.zeros((4, 2, 3, 8, 8), np.uint8)
+    clean[:, :, 2] = 200
+    noise = Background(np.random.default_rng(0).integers(256, size=(5, 3, 8, 8), dtype=np.uint8))
+    with pytest.raises(RunError, match="cannot have come from"):
+        denoising_factor(lambda x: x, clean, clean, noise)

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 import time
-from dataclasses import replace
 
 import av
 import psutil
@@ -189,20 +188,10 @@ def test_the_config_keeps_what_started_the_run_and_what_resumed_it(tmp_path, cap
     assert (config["device"], [(leg["step"], leg["device"]) for leg in config["resumed"]]) == ("H100", [(40, "cpu")])
 
 
-@pytest.mark.parametrize("starts", [0, 40])
-def test_under_a_graph_updates_are_launched_before_the_simulation_and_are_as_many(starts, tmp_path, monkeypatch):
-    sac, events = script("sac"), []
-    real = sac.train
-
-    def as_if_graphed(args, envs, evaluator, agent, replay, run):
-        step = envs.step
-        envs.step = lambda action: events.append("s") or step(action)
-        real(replace(args, cuda_graph=True), envs, evaluator, agent, replay, run)
-
-    monkeypatch.setattr(sac, "train", as_if_graphed)
-    monkeypatch.setattr(sac, "accelerate", lambda *_: lambda *inputs: events.append("u") or {})
-    train("sac", tmp_path, f"--total-timesteps 80 --learning-starts {starts} --replay-ratio 0.5")
-    assert "".join(events) == ("s" * 19 + "u" * 40 + "s" + "us" * 20 if starts else "su" + "us" * 39)
+def test_an_extended_run_drops_the_evaluation_of_its_old_last_step(tmp_path):
+    train("sac", tmp_path / "extended", "--total-timesteps 120 --keep-replay")
+    assert [row["step"] for row in evaluations(tmp_path / "extended")] == ["0", "80", "120"]
+    assert_same_run(train("sac", tmp_path / "extended"), train("sac", tmp_path / "whole"))
 
 
 def test_an_isolated_agent_is_sac_bit_for_bit(tmp_path):

@@ -26,7 +26,7 @@ def shared_lines(method):
     text = re.sub(r'(?s)^""".*?"""', "", source(method))
     text = re.sub(r"(?s)(class Args\(RunArgs\):.*?\n).*?(    layer_norm:)", r"\1\2", text)
     text = re.sub(r"(?s)# -+ The method -+\n.*?(# -+ Networks)", r"\1", text)
-    text = re.sub(r"(?s)def check_method\(.*?\n\n\n", "", text)
+    text = re.sub(r"(?s)def (check_method|normalisation)\(.*?\n\n\n", "", text)
     lines = [line for line in text.splitlines() if not line.strip().startswith(tuple(f"{f}:" for f in OWN_FLAGS))]
     return [line for line in lines if not re.search(r"self\.(reward_range|layer_norm)", line)]
 
@@ -35,17 +35,16 @@ def difference(a, b, names):
     return list(difflib.unified_diff(a, b, *names, lineterm="", n=0))
 
 
-@pytest.mark.parametrize("method", ["dbc", "rdbc", "mico", "rap"])
-def test_the_metric_scripts_share_everything_but_the_method(method):
+@pytest.mark.parametrize("method", ["deepmdp", "dbc", "rdbc", "mico", "rap"])
+def test_the_scripts_share_everything_but_the_method(method):
     assert not (lines := difference(shared_lines("simsr"), shared_lines(method), ["simsr", method])), "\n".join(lines)
 
 
-@pytest.mark.parametrize(("method", "fuller", "lacks"), [("deepmdp", "simsr", 0), ("sac", "deepmdp", 21)])
-def test_the_baselines_only_leave_lines_out(method, fuller, lacks):
-    lines = difference(shared_lines(fuller), shared_lines(method), [fuller, method])
-    added = [line[1:].strip() for line in lines[2:] if line[0] == "+"]
-    assert not added, "\n".join(lines)
-    assert sum(line[0] == "-" for line in lines[2:]) == lacks, "\n".join(lines)
+def test_sac_only_leaves_out_the_representation_step():
+    lines = difference(shared_lines("simsr"), shared_lines("sac"), ["simsr", "sac"])
+    hunks = "\n".join(lines[2:]).split("@@")[2::2]
+    assert not [line for line in lines[2:] if line[0] == "+"], "\n".join(lines)
+    assert all(re.search("representation|isolated|check_method|functools", hunk) for hunk in hunks), "\n".join(lines)
 
 
 def test_helpers_of_the_same_name_are_the_same():
@@ -62,6 +61,8 @@ def test_helpers_of_the_same_name_are_the_same():
 @pytest.mark.parametrize("method", METHODS)
 def test_a_script_reads_in_order(method):
     text = source(method)
-    marks = ["The method -", "Networks -", "Replay -", "The update -", "def train(", "def main(", "def check_args("]
+    marks = ["class Args(", "Networks -", "Replay -", "The update -", "def train(", "def main(", "def check_args("]
+    if method != "sac":
+        marks.insert(1, "The method -")
     places = [text.index(mark) for mark in marks]
     assert places == sorted(places)

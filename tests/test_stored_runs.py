@@ -26,7 +26,7 @@ def saved(tmp_path_factory):
     [
         ({"nn.LeakyReLU": "nn.ReLU"}, "latent"),
         ({"= nn.ReLU)": "= nn.ELU)"}, "action"),
-        ({"return self.body(obs)": "return self.body(obs.clamp(-2, 2))"}, "latent"),
+        ({"self.input(obs)": "self.input(obs).clamp(-2, 2)"}, "latent"),
     ],
 )
 def test_an_edit_that_changes_the_networks_is_refused_everywhere(edit, part, saved, tmp_path, monkeypatch):
@@ -45,7 +45,7 @@ def test_an_edit_that_changes_the_networks_is_refused_everywhere(edit, part, sav
 
 
 def test_an_edit_that_only_rounds_differently_passes_and_a_loaded_run_keeps_the_witness(saved, tmp_path, monkeypatch):
-    edited_copy("sac", tmp_path, monkeypatch, {"return self.body(obs)": "return self.body(obs * 1.00001)"}, name="sac")
+    edited_copy("sac", tmp_path, monkeypatch, {"self.input(obs)": "self.input(obs) * 1.00001"}, name="sac")
     assert checkpoint(train("sac", shutil.copytree(saved, tmp_path / "run")))["step"] == 160
     loaded = train("sac", tmp_path / "new", "--total-timesteps 0 --load", saved)
     torch.testing.assert_close(checkpoint(loaded)["witness"], checkpoint(saved)["witness"])

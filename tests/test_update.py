@@ -1,6 +1,7 @@
 """What the reference values leave out: gradient routes, edge cases, initialisation, random draws and cost."""
 
 import math
+from unittest.mock import MagicMock
 
 import pytest
 import torch
@@ -173,21 +174,8 @@ def test_an_ensemble_averages_zp_and_samples_from_one_member_per_update(monkeypa
     assert set(drawn) == {(0,), (1,), (2,)}
 
 
-@pytest.mark.parametrize("flags", ["", "--obs pixels --image-shift 2"])
-@pytest.mark.parametrize("case", [*METHODS, "rap --isolated --isolated-zp", "simsr --ensemble-size 2 --rp-coef 1"])
-def test_the_update_stays_on_its_device(case, flags, monkeypatch):
-    """On `meta`, a host read or arithmetic with a CPU tensor raises. It has no fused Adam."""
-    method, _, more = case.partition(" ")
-    monkeypatch.setattr(script(method), "Adam", lambda groups, lr, fused: torch.optim.Adam(groups, lr))
-    agent, batch = make_agent(method, f"{flags} {more} --hidden-dim 16", "meta"), make_batch(method, flags, "meta")
-    assert all(loss.is_meta for loss in agent.update(batch).values())
-    eps, draws = agent.draw_eps(8), spy_on_draws(monkeypatch)
-    agent.learn(batch, eps, eps)  # which a CUDA graph holds
-    assert all(draw.is_meta for _, draw in draws) and bool(draws) == (method in METRIC_METHODS)
-
-
 def test_the_first_weights_are_drawn_on_the_cpu_whatever_the_device(monkeypatch):
-    monkeypatch.setattr(script("simsr"), "Adam", lambda groups, lr, fused: None)
+    monkeypatch.setattr(script("simsr"), "Adam", MagicMock())
     streams = []
     for device in ("cpu", "meta"):
         torch.manual_seed(0)

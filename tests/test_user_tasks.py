@@ -6,12 +6,14 @@ import random
 import sys
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT, TINY, assert_same_run, checkpoint, run, train
 
-from common import EnvArgs, RunError, make_envs, make_noise
+from common import EnvArgs, Noise, RunError, make_envs, make_noise
+from common.tasks import make_task
 
 PIXELS = "--obs pixels --image-size 16"
 
@@ -135,3 +137,24 @@ except Exception as error:
 """
     said = headless(code, backgrounds / "train")
     assert "(2, 9, 16, 16)" in said and '"context": "spawn"' in said
+
+
+def test_a_task_that_starts_at_a_sample_of_its_space_follows_the_seed():
+    args = EnvArgs("user_tasks:Sampled-v0", noise="none", num_envs=2)
+    one, other = make_envs(args, Noise()), make_envs(args, Noise())
+    first = one.reset(seed=3)[0]
+    np.testing.assert_array_equal(other.reset(seed=3)[0], first)
+    np.testing.assert_array_equal(one.reset()[0], other.reset()[0])
+    assert first[0] != first[1]
+
+
+@pytest.mark.renders
+@pytest.mark.parametrize("name", ["FarHopper", "FreeHopper"])
+def test_a_tasks_own_camera_is_kept(name):
+    with make_task(EnvArgs(f"user_tasks:{name}-v0", "pixels", image_size=32)) as task:
+        ours = task.reset(seed=0)[0]
+    with gym.make(f"user_tasks:{name}-v0") as plain:
+        plain.reset(seed=0)
+        theirs = plain.render().transpose(2, 0, 1)
+        plain.unwrapped.mujoco_renderer.viewer.con.free()
+    np.testing.assert_array_equal(ours, theirs)

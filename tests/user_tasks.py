@@ -53,6 +53,15 @@ class OldStyle(Slider):
         return super().reset()
 
 
+class Sampled(Slider):
+    """It starts at a sample of a space that all copies share."""
+
+    observation_space = gym.spaces.Box(-50, 50, (1,))
+
+    def __init__(self):
+        super().__init__(lambda: self.observation_space.sample().item() / 50)
+
+
 class TwoRewards(Slider):
     def step(self, action):
         return self.observe(), np.ones(2), False, False, {}
@@ -73,10 +82,11 @@ def seeding_torch():
     return torch.rand(()).item()
 
 
-def rendered(name):
-    return lambda: wrappers.AddRenderObservation(gym.make(name, render_mode="rgb_array", width=32, height=32))
+def rendered(name, **view):
+    return lambda: wrappers.AddRenderObservation(gym.make(name, render_mode="rgb_array", width=32, height=32, **view))
 
 
+FAR = {"distance": 9.0, "lookat": np.zeros(3)}
 TASKS = {
     "Plain": Drawn,
     "NormalisedState": lambda: wrappers.ClipReward(wrappers.NormalizeObservation(Slider()), -9, 9),
@@ -94,6 +104,9 @@ TASKS = {
     "FourFrames": lambda: wrappers.FrameStackObservation(wrappers.GrayscaleObservation(Drawn()), 4),
     "Rendered": rendered("InvertedPendulum-v5"),
     "Reacher": rendered("Reacher-v5"),
+    "Sampled": Sampled,
+    "FarHopper": rendered("Hopper-v5", default_camera_config=FAR),
+    "FreeHopper": rendered("Hopper-v5", camera_id=-1),
 }
 for name, make in TASKS.items():
     gym.register(f"{name}-v0", make, max_episode_steps=5, disable_env_checker=True)

@@ -1,7 +1,7 @@
 """A run's folder: config.json, the checkpoint and its replay, eval.csv and TensorBoard's events."""
 
 import csv
-import hashlib
+import inspect
 import io
 import json
 import os
@@ -9,6 +9,7 @@ import re
 import shlex
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from importlib.metadata import version
@@ -19,16 +20,23 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
-from ..backgrounds import fingerprint, require_disjoint, same_banks
-from ..distractions import list_banks, make_noise
-from ..errors import require
-from ..flags import EnvArgs, spell
+from ..backgrounds import same_banks
+from ..contract import AnyAgent, AnyReplay, require_contract
+from ..envs import Envs
+from ..errors import RunError, require, warn
+from ..evaluation import Evaluator
+from ..faster import is_compiled
+from ..flags import spell
+from ..source import running_hash
+from .clips import keep_noise
 from .config import FORMAT, FREE_FLAGS, changes, from_json, read_config, to_json
+from .pieces import Pieces
+from .state import State
 from .storage import Storage, read_tensors
 from .weights import load_weights, witness
 
-_PIECE = 10_000  # rows of replay in a file; small pieces need little memory
 _SHOWN = {"return": "return {:.0f}", "df": "DF {:.2f}", "return_ood": "OOD return {:.0f}", "df_ood": "OOD DF {:.2f}"}
+_LIBRARIES = ["torch", "numpy", "gymnasium", "mujoco", "dm_control"]  # whose versions config.json records
 
 
 class Run(ExitStack):
@@ -36,56 +44,48 @@ class Run(ExitStack):
 
     def __init__(self, args: Any, method: str, script: str):
         super().__init__()
+        to_json(args)  # refuse at once what cannot be saved
         self.args = replace(args)
-        self._method, self._script = method, Path(script)
-        name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
-        self.folder = Path(args.run_dir or Path("runs", re.sub(r"[^\w.-]", "_", name) + "-" + os.urandom(3).hex()))
+        self.folder = Path(args.run_dir) if args.run_dir else _new_folder(args)
         self.first_step = 0
         self.evaluations: list[dict[str, Any]] = []
-        self._pieces: list[tuple[int, int]] = []  # the ranges of replay rows that are on disk
-        self._witness: dict[str, Any] = {}
-        to_json(args)  # refuse at once what cannot be saved
         self.source = self.folder if self._begun() else args.load  # where the first weights come from, if anywhere
+        self._method = method
+        self._script = Path(script).resolve()
+        self._script_hash = running_hash(script)
+        self._witness: dict[str, Any] = {}
+        self._saved_state: dict[str, Any] = {}
         if self.source:
-            self._keep_noise(read_config(self.source))
+            keep_noise(self.args, read_config(self.source), self._begun())
 
     def _begun(self) -> bool:
         return (self.folder / "checkpoint.pt").exists() or (self.folder / "eval.csv").exists()
 
-    def _keep_noise(self, source: dict[str, Any]) -> None:
-        args, before = self.args, from_json(EnvArgs, source["args"])
-        redrawn = args.noise_seed is None and args.seed != before.seed_of_noise and "noise_seed" not in args.unused()
-        if args.load and redrawn:
-            args.noise_seed = before.seed_of_noise
-        if args.has_bank and before.has_bank:
-            if self._begun() or _holds_its_clips(args.background_dir, before, source):
-                args.bank_version = before.bank_version
-            else:
-                meant = args.total_timesteps and args.background_dir != before.background_dir  # to train on new ones
-                remedy = "Give those, and others as --eval-background-dir. To train on others, give their own folder"
-                require(meant, f"--background-dir is not the clips that trained {args.load}. {remedy}.")
-        while args.eval_background_dir and source and not self._begun():  # held out from every earlier training too
-            seen = source.get("clips", [])[:1] == [fingerprint(args.eval_background_dir)]
-            require(not seen, f"--eval-background-dir is not held out: {args.load} trained on it. Use separate clips.")
-            require_disjoint(source["args"]["background_dir"] or "", args.eval_background_dir)
-            source = source.get("loaded", {})
-
-    def open(self, agent: Any, replay: Any, envs: Any, evaluator: Any) -> None:
-        """Lock the folder, and begin the run or resume it. The agent and the replay are saved from here on."""
-        self._agent, self._replay = agent, replay
-        config: dict = {"format": FORMAT, "method": self._method, "args": to_json(self.args)}
-        config |= {"backgrounds": evaluator.backgrounds, "clips": evaluator.folders}
-        if self.args.load and not self._begun():
-            config["loaded"] = read_config(self.args.load) | {"step": self._load(self.args.load)["step"]}
-        self._storage = self.enter_context(closing(Storage(self.folder)))
-        origin = {
-            "renderer": envs.metadata.get("renderer", "none"),
-            "background_share": envs.metadata.get("background_share"),
-            "replay_device": replay.ends.device.type,
-            "script_sha256": hashlib.sha256(self._script.read_bytes()).hexdigest(),
-            "versions": {name: version(name) for name in ("torch", "numpy", "gymnasium", "mujoco", "dm_control")},
-            "device": torch.cuda.get_device_name(agent.device) if agent.device.type == "cuda" else "cpu",
+    def open(
+        self, agent: AnyAgent, replay: AnyReplay, envs: Envs, evaluator: Evaluator, not_saved: Sequence[str] = ()
+    ) -> None:
+        """Lock the folder, and begin the run or resume it. `not_saved` names what a resume may start afresh."""
+        require_contract(agent, AnyAgent)
+        require_contract(replay, AnyReplay)
+        self._agent = agent
+        self._replay = replay
+        config: dict[str, Any] = {
+            "format": FORMAT,
+            "method": self._method,
+            "script": str(self._script),
+            "args": to_json(self.args),
+            "shapes": {"obs": envs.single_observation_space.shape, "action": envs.single_action_space.shape},
+            "backgrounds": evaluator.backgrounds,
+            "clips": evaluator.folders,
         }
+        if self.args.load and not self._begun():
+            loaded_step = self._load(self.args.load)["step"]
+            config["loaded"] = read_config(self.args.load) | {"step": loaded_step}
+        self._state = State(agent, replay, not_saved)
+        self._storage = self.enter_context(closing(Storage(self.folder)))
+        self._pieces = Pieces(replay, self._storage)
+
+        origin = self._origin(envs)
         self._config = self._same_run(config) if (self.folder / "config.json").exists() else config | origin
         if self._begun():
             self._resume()
@@ -94,6 +94,7 @@ class Run(ExitStack):
             print(f"Resuming with another {', '.join(changed)}, which config.json records")
             self._config.setdefault("resumed", []).append({"step": self.first_step, **origin})
         self._write_config()
+
         purge_step = self.first_step + 1 if self.evaluations else 0  # hides what was logged after the checkpoint
         self.writer = self.enter_context(SummaryWriter(self.folder, purge_step=purge_step))
         if not self._begun():
@@ -101,10 +102,22 @@ class Run(ExitStack):
         self._write_evaluations()
         self._greet(origin)
 
+    def _origin(self, envs: Envs) -> dict[str, Any]:
+        """What may differ between the process that begins a run and one that resumes it."""
+        device = self._agent.device
+        return {
+            "renderer": envs.metadata.get("renderer", "none"),
+            "background_share": envs.metadata.get("background_share"),
+            "replay_device": next(iter(self._replay.rows.values())).device.type,
+            "script_sha256": self._script_hash,
+            "versions": {name: version(name) for name in _LIBRARIES},
+            "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        }
+
     def _greet(self, origin: dict[str, Any]) -> None:
         first, last = self.first_step, self.args.total_timesteps
         print(f"{self._method} on {self.args.env_id}, {self._agent.device}: steps {first:,} to {last:,}")
-        if Path(sys.argv[0]).resolve() == self._script.resolve():
+        if Path(sys.argv[0]).resolve() == self._script:
             folder = [] if self.args.run_dir else ["--run-dir", str(self.folder)]
             print(f"To resume: {shlex.join([*sys.orig_argv, *folder])}")
         if share := origin["background_share"]:
@@ -116,18 +129,23 @@ class Run(ExitStack):
     def _same_run(self, config: dict[str, Any]) -> dict[str, Any]:
         """Refuse a folder that holds another run. Returns its config, with the flags that may change brought in."""
         saved = read_config(self.folder)
-        stranger = f"{self.folder} holds a run of {saved['method']}, not {self._method}"
-        require(saved["method"] == self._method, f"{stranger}. Use its script, or --load it into another folder.")
+        if saved["method"] != self._method:
+            raise RunError(
+                f"{self.folder} holds a run of {saved['method']}, not {self._method}. "
+                "Use its script, or --load it into another folder."
+            )
         before = from_json(type(self.args), saved["args"])
         free = {*FREE_FLAGS, "background_dir", "eval_background_dir", "bank_version"}  # a bank is known by its content
+        free |= {*before.unused(), *self.args.unused()}  # such as the camera of a state run's video
         differences = ", ".join(
             f"{spell(name)} was {getattr(before, name)}, not {value}"
             for name, value in changes(before, self.args).items()
-            if name not in {*free, *before.unused(), *self.args.unused()}  # such as the camera of a state run's video
+            if name not in free
         )
-        require(not differences, f"{self.folder} holds another run: {differences}. Match it, or give a new --run-dir.")
-        same = same_banks(saved.get("backgrounds", []), config["backgrounds"], before.bank_version)
-        require(same, f"The backgrounds of {self.folder} have changed. Give the clips in its config.json.")
+        if differences:
+            raise RunError(f"{self.folder} holds another run: {differences}. Match it, or give a new --run-dir.")
+        if not same_banks(saved.get("backgrounds", []), config["backgrounds"], before.bank_version):
+            raise RunError(f"The backgrounds of {self.folder} have changed. Give the clips in its config.json.")
         return saved | {"args": config["args"]}
 
     def _load(self, folder: Path) -> dict[str, Any]:
@@ -137,55 +155,92 @@ class Run(ExitStack):
         return checkpoint
 
     def _resume(self) -> None:
+        self._saved_state = read_tensors(self.folder / "checkpoint.pt").get("state", {})
+        self._restore_state(with_replay=False)  # before the weights are checked, as it may bear on what they compute
         checkpoint = self._load(self.folder)
         self.first_step = step = checkpoint["step"]
-        self.evaluations, self._pieces = checkpoint["evaluations"], checkpoint["pieces"]
-        left = self.args.total_timesteps - step
-        require(left >= 0, f"{self.folder} is past --total-timesteps, at {step}. Raise it, or use --load.")
-        extensible = self._pieces or not step or not left
-        require(extensible, f"{self.folder} finished without --keep-replay. Start anew from its weights with --load.")
-        for name, optimizer in self._agent.optimizers.items():  # the state, but not the settings of another device
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": checkpoint["optimizers"][name]})
-        for start, _ in self._pieces if left else []:
-            self._replay.row_count = start
-            self._replay.append(read_tensors(self.folder / f"replay-{start}.pt"))
+        self.evaluations = checkpoint["evaluations"]
+        self._pieces.ranges = checkpoint["pieces"]
+        if step > self.args.total_timesteps:
+            raise RunError(f"{self.folder} is past --total-timesteps, at {step}. Raise it, or use --load.")
+        for name, optimizer in self._agent.optimizers.items():
+            if name not in checkpoint["optimizers"]:
+                raise RunError(f"{self.folder} was trained without the optimiser {name!r}. Start anew with --load.")
+            _load_moments(optimizer, checkpoint["optimizers"][name])
         if "compiled" in self._config:  # what a killed run noted beyond its checkpoint was never saved
-            self._config["compiled"] = [[a, min(b, step)] for a, b in self._config["compiled"] if a < step]
+            legs = self._config["compiled"]
+            self._config["compiled"] = [[start, min(end, step)] for start, end in legs if start < step]
+        if step == self.args.total_timesteps:
+            return
+
+        if step and not self._pieces.ranges:
+            raise RunError(f"{self.folder} finished without --keep-replay. Start anew from its weights with --load.")
+        self._pieces.read()
+        lost = self._restore_state(with_replay=True) + self._altered_rows()
+        if lost:
+            raise RunError(f"{self.folder} cannot be resumed, because {_explain(lost)}")
+        self._drop_last_evaluation_if_extra()
+
+    def _restore_state(self, with_replay: bool) -> list[str]:
+        return self._state.restore(self._saved_state, with_replay) if self._saved_state else []
+
+    def _altered_rows(self) -> list[str]:
+        return [name for name in self._pieces.altered() if not self._state.is_exempt(name)]
+
+    def _drop_last_evaluation_if_extra(self) -> None:
+        """A run is also evaluated where it ends. Once it goes on, that row is one that an unbroken run lacks."""
+        periods = [row["step"] // self.args.eval_frequency for row in self.evaluations]
+        if len(periods) > 1 and periods[-1] == periods[-2]:
+            self.evaluations.pop()
+
+    def watch_variables(self) -> None:
+        """Call this first in the training loop. A resume is refused if the caller's variables have changed since."""
+        if not self._state.is_watching:
+            self._restore_state(with_replay=True)  # again, over whatever the script has set since `open`
+            self._state.watch(inspect.stack(0)[1].frame)
 
     def save(self, step: int) -> None:
         """Write the new replay rows, then the checkpoint that names them, and only then delete what is stale."""
-        agent, replay = self._agent, self._replay
-        finite = all(parameter.isfinite().all() for parameter in agent.parameters())
-        require(finite, f"The weights are not finite at step {step}. Lower --learning-rate or the noise.")
+        weights = self._agent.state_dict(keep_vars=True).values()
+        is_finite = all(weight.isfinite().all() for weight in weights if isinstance(weight, torch.nn.Parameter))
+        require(is_finite, f"The weights are not finite at step {step}. Lower --learning-rate or the noise.")
         self.writer.flush()
-        if getattr(agent.learn, "is_compiled", False):
-            earlier = [leg for leg in self._config.get("compiled", []) if leg[0] < self.first_step]
-            self._config["compiled"] = [*earlier, [self.first_step, step]]
-            self._write_config()
-        if replay.transition_count:
-            self._witness = witness(agent, replay.sample(16, torch.Generator()).obs.contiguous())
-        if step < self.args.total_timesteps or self.args.keep_replay:
-            self._save_replay()
-        elif step > self.first_step:  # it has finished, and this is no mere rerun
-            self._pieces = []
-        checkpoint = {"step": step, "evaluations": self.evaluations, "pieces": self._pieces, "witness": self._witness}
-        checkpoint["optimizers"] = {name: each.state_dict()["state"] for name, each in agent.optimizers.items()}
-        self._storage.write_tensors("checkpoint.pt", checkpoint | {"agent": agent.state_dict()})
-        for path in self.folder.glob("replay-*.pt"):
-            if path.name not in {f"replay-{start}.pt" for start, _ in self._pieces}:
-                self._storage.delete(path.name)
+        if step > self.first_step:
+            self._note_training(step)
+        checkpoint = {
+            "step": step,
+            "agent": self._agent.state_dict(),
+            "optimizers": {name: each.state_dict()["state"] for name, each in self._agent.optimizers.items()},
+            "evaluations": self.evaluations,
+            "pieces": self._pieces.ranges,
+            "witness": self._witness,
+            "state": self._saved_state,
+        }
+        self._storage.write_tensors("checkpoint.pt", checkpoint)
+        self._pieces.delete_stale()
         if step == self.args.total_timesteps and self.evaluations:
             self.bar.close()
             print(f"Finished. The results are in {self.folder / 'eval.csv'}")
 
-    def _save_replay(self) -> None:
-        replay = self._replay
-        oldest = replay.row_count - replay.size
-        self._pieces = [(start, end) for start, end in self._pieces if end > oldest]
-        for start in range(max(oldest, self._pieces[-1][1] if self._pieces else 0), replay.row_count, _PIECE):
-            self._pieces.append((start, min(start + _PIECE, replay.row_count)))
-            index = torch.arange(*self._pieces[-1]) % replay.size
-            self._storage.write_tensors(f"replay-{start}.pt", {name: x[index].cpu() for name, x in replay.rows.items()})
+    def _note_training(self, step: int) -> None:
+        """Bring up to date all that a checkpoint holds besides the weights and Adam's moments."""
+        if is_compiled(self._agent):
+            earlier_legs = [leg for leg in self._config.get("compiled", []) if leg[0] < self.first_step]
+            self._config["compiled"] = [*earlier_legs, [self.first_step, step]]
+            self._write_config()
+        if self._replay.transition_count:
+            obs = self._replay.sample(16, torch.Generator()).obs
+            self._witness = witness(self._agent, obs.contiguous())
+
+        may_go_on = step < self.args.total_timesteps or self.args.keep_replay
+        self._saved_state = self._state.capture(with_replay=may_go_on)
+        if not may_go_on:
+            self._pieces.ranges = []
+            return
+        self._saved_state["lost"] += self._altered_rows()
+        self._pieces.write_new()
+        if self._saved_state["lost"]:
+            warn(f"if this run is stopped, it cannot be resumed, because {_explain(self._saved_state['lost'])}")
 
     def record(self, step: int, row: dict[str, float | None]) -> None:
         """An evaluation goes to eval.csv, TensorBoard and the terminal."""
@@ -218,7 +273,23 @@ class Run(ExitStack):
         self._storage.write("eval.csv", text.getvalue().encode())
 
 
-def _holds_its_clips(folder: str | None, args: EnvArgs, config: dict[str, Any]) -> bool:
-    """Whether the folder gives the bank that trained this run."""
-    banks = list_banks([make_noise(replace(args, background_dir=folder))])
-    return same_banks(config["backgrounds"][:1], banks, args.bank_version)
+def _new_folder(args: Any) -> Path:
+    name = f"{args.env_id}__{args.exp_name[:99]}__{args.seed}__{time.strftime('%y%m%d-%H%M%S')}"
+    safe_name = re.sub(r"[^\w.-]", "_", name)
+    return Path("runs", f"{safe_name}-{os.urandom(3).hex()}")
+
+
+def _load_moments(optimizer: torch.optim.Optimizer, moments: dict) -> None:
+    """load_state_dict puts them on the right device. But it replaces two containers that the script may refer to."""
+    state, groups = optimizer.state, optimizer.param_groups
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+    state.update(optimizer.state)
+    optimizer.state, optimizer.param_groups = state, groups
+
+
+def _explain(lost: list[str]) -> str:
+    return (
+        f"training changes what no checkpoint holds: {', '.join(lost)}. Make each an attribute of the agent or the "
+        "replay in its __init__, change it in place from then on, and start a new run. If one has no bearing on "
+        "learning, add its name to NOT_SAVED in the script."
+    )

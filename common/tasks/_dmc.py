@@ -4,6 +4,7 @@ import difflib
 import math
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -21,15 +22,22 @@ _PLAIN_FLOORS = "ball_in_cup|cartpole|cheetah|finger|hopper|pendulum|point_mass|
 def unknown_task(env_id: str, reason: str) -> RunError:
     known = ["-".join(task) for task in import_suite().ALL_TASKS] + list(gym.registry)
     nearest = difflib.get_close_matches(env_id, known, n=1, cutoff=0)[0]
-    return RunError(f"--env-id {env_id}: {reason}" + ("" if nearest == env_id else f" The nearest task is {nearest}."))
+    if nearest != env_id:
+        reason += f" The nearest task is {nearest}."
+    return RunError(f"--env-id {env_id}: {reason}")
+
+
+def _flag_that_draws(args: EnvArgs) -> str | None:
+    if args.obs == "pixels":
+        return "--obs pixels"
+    if args.capture_video:
+        return "--capture-video"
+    return "--env-id quadruped-escape" if args.env_id == "quadruped-escape" else None
 
 
 class DMCTask(gym.Env):
     def __init__(self, args: EnvArgs):
-        needs = {"--obs pixels": args.obs == "pixels", "--capture-video": args.capture_video}
-        needs["--env-id quadruped-escape"] = args.env_id == "quadruped-escape"
-        draws = next((flag for flag, given in needs.items() if given), None)
-        suite = import_suite(draws)
+        suite = import_suite(_flag_that_draws(args))
         if tuple(args.env_id.split("-")) not in suite.ALL_TASKS:
             raise unknown_task(args.env_id, "DeepMind Control has no such task.")
         env = suite.load(*args.env_id.split("-"))
@@ -39,7 +47,8 @@ class DMCTask(gym.Env):
         self._mujoco = sys.modules["mujoco"]
         self._limit = math.ceil(env._step_limit)
         self._substeps = env._n_sub_steps
-        self._steps = 0
+        self.steps = 0  # control steps in this episode
+        self.before_frame: Callable[[], None] | None = None  # may change the scene, just before it is drawn
         self._rk4 = self.physics.model.opt.integrator == self._mujoco.mjtIntegrator.mjINT_RK4
         self._model, self._data = self.physics.model.ptr, self.physics.data.ptr
         self._warnings = self._data.warning.number  # a live view of MuJoCo's counts
@@ -71,7 +80,7 @@ class DMCTask(gym.Env):
         super().reset(seed=seed)
         if seed is not None:
             self.task.random.seed(seed % 2**32)
-        self._steps = 0
+        self.steps = 0
         if self.args.env_id == "quadruped-escape":  # which uploads its terrain
             require_unforked()
         with self.physics.reset_context():
@@ -83,7 +92,7 @@ class DMCTask(gym.Env):
         mujoco, model, data = self._mujoco, self._model, self._data
         readings = []
         data.ctrl = self._centre + self._radius * action
-        for _ in range(min(self.args.action_repeat, self._limit - self._steps)):
+        for _ in range(min(self.args.action_repeat, self._limit - self.steps)):
             if self._rk4:
                 mujoco.mj_step(model, data, self._substeps)
             else:  # finish the step that mj_step1 began
@@ -92,9 +101,9 @@ class DMCTask(gym.Env):
                     mujoco.mj_step(model, data, self._substeps - 1)
             mujoco.mj_step1(model, data)  # bring positions and velocities up to date
             readings.append(self._read())
-        self._steps += len(readings)
+        self.steps += len(readings)
         require(not np.count_nonzero(self._warnings), DIVERGED)
-        return self._observe(), self._reward(readings), False, self._steps == self._limit, {}
+        return self._observe(), self._reward(readings), False, self.steps == self._limit, {}
 
     def _read(self) -> Any:
         return self.task.get_reward(self.physics)
@@ -107,6 +116,8 @@ class DMCTask(gym.Env):
         require_unforked()
         if size not in self._cameras:
             self._cameras[size] = self._make_camera(size)
+        if self.before_frame:
+            self.before_frame()
         return self._cameras[size].render().copy()
 
     def _make_camera(self, size: int) -> Any:
@@ -118,13 +129,15 @@ class DMCTask(gym.Env):
             if size > buffer.offwidth:
                 buffer.offwidth = buffer.offheight = size
                 context.call(self._mujoco.mjr_resizeOffscreen, size, size, self.physics.contexts.mujoco.ptr)
-        has_plain_floor = re.match(_PLAIN_FLOORS, args.env_id) and not args.camera and not args.shadow_size
-        callback = self._spare_floor if has_plain_floor else None
+        is_default_view = not (args.camera or args.shadow_size or self.before_frame)
+        callback = self._spare_floor if is_default_view and re.match(_PLAIN_FLOORS, args.env_id) else None
         return sys.modules["dm_control.mujoco"].Camera(self.physics, size, size, args.camera, scene_callback=callback)
 
     def _spare_floor(self, physics: Any, scene: Any) -> None:
         """The floor's shadow takes up to half of a frame's time, and falls on nothing unless a foot sinks into it."""
-        for geom in [] if self._data.ncon else scene.geoms[: scene.ngeom]:
+        if self._data.ncon:  # the number of contacts
+            return
+        for geom in scene.geoms[: scene.ngeom]:
             if geom.type == self._mujoco.mjtGeom.mjGEOM_PLANE and geom.mat[2, 2] == 1:  # and not a wall
                 geom.category = self._mujoco.mjtCatBit.mjCAT_DECOR  # which casts none
 

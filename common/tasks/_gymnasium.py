@@ -1,6 +1,8 @@
 """A user's own task, or any other of Gymnasium's."""
 
 import contextlib
+import copy
+import inspect
 import math
 import os
 import random
@@ -18,7 +20,7 @@ import torch.nn.functional as F
 from gymnasium.utils import seeding
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from ..errors import require
+from ..errors import RunError, require
 from ..flags import EnvArgs
 from ..noise import stream_seed
 from ._dmc import DIVERGED, unknown_task
@@ -29,28 +31,71 @@ _PICTURES = "--obs pixels needs uint8 pictures, gray or RGB, with channels first
 _use_opengl: set[str] = set()  # the tasks that have drawn through MuJoCo here
 
 
-def _refuse_wrappers(env: gym.Env, flag: str, pixels: bool) -> None:
+def _layers(env: gym.Env) -> list[gym.Env]:
+    """The environment, and each one that a wrapper or a task inside it holds."""
     layers = [env]
-    for layer in layers:  # which grows, by each environment that a wrapper or a task holds
+    for layer in layers:  # which grows as they are found
         layers += [each for each in vars(layer).values() if isinstance(each, gym.Env) and each not in layers]
-        found = f"{flag} has {type(layer).__name__}"
-        running = any(type(each).__name__ == "RunningMeanStd" for each in vars(layer).values())  # any library's
-        unsaved = "whose running statistics no checkpoint holds, so returns, resume and --load would be wrong"
-        require(not running, f"{found}, {unsaved}. Take it out, and scale by constants.")
-        stacks = pixels and isinstance(layer, gym.wrappers.FrameStackObservation)
-        require(not stacks, f"{found}, whose frames would be read as colours. Take it out, and use --frame-stack.")
+    return layers
 
 
-def _aim(renderer: Any) -> None:
+def _refuse_wrappers(env: gym.Env, args: EnvArgs) -> None:
+    for layer in _layers(env):
+        if any(type(each).__name__ == "RunningMeanStd" for each in vars(layer).values()):  # any library's
+            raise RunError(
+                f"--env-id {args.env_id} has {type(layer).__name__}, whose running statistics no checkpoint holds, "
+                "so returns, resume and --load would be wrong. Take it out, and scale by constants."
+            )
+        if args.obs == "pixels" and isinstance(layer, gym.wrappers.FrameStackObservation):
+            raise RunError(
+                f"--env-id {args.env_id} has {type(layer).__name__}, whose frames would be read as colours. "
+                "Take it out, and use --frame-stack."
+            )
+
+
+def _own_spaces(env: gym.Env) -> list[gym.Space]:
+    """The spaces that a task may sample from. One that its class holds is copied, or all copies would share it."""
+    spaces = []
+    for layer in _layers(env):
+        for name, value in inspect.getmembers_static(layer):
+            if isinstance(value, gym.Space):
+                spaces.append(vars(layer).setdefault(name, copy.deepcopy(value)))
+    return spaces
+
+
+def _has_own_view(task: Any) -> bool:
+    """Whether a MuJoCo task's author, or its user, chose a camera. Gymnasium's own defaults lose sight of the body."""
+    if getattr(task, "camera_id", None) is not None or getattr(task, "camera_name", None) is not None:
+        return True
+    config = task.mujoco_renderer.default_cam_config
+    modules = [sys.modules[kind.__module__] for kind in type(task).__mro__ if kind.__module__.startswith("gymnasium.")]
+    is_gymnasiums = any(config is getattr(module, "DEFAULT_CAMERA_CONFIG", None) for module in modules)
+    return bool(config) and not is_gymnasiums
+
+
+def _aim(task: Any) -> None:
     """Gymnasium aims its camera once, at wherever a first reset leaves the body. Give every copy the same view."""
     mujoco = sys.modules["mujoco"]
-    if renderer.camera_id == -1:  # the free camera, which stays if the model has none that follows the body
+    renderer = task.mujoco_renderer
+    if renderer.camera_id == -1 and not _has_own_view(task):  # it stays free if no camera follows the body
         renderer.camera_id = mujoco.mj_name2id(renderer.model, mujoco.mjtObj.mjOBJ_CAMERA, "track")
     at_rest = mujoco.MjData(renderer.model)
     mujoco.mj_kinematics(renderer.model, at_rest)
     renderer.default_cam_config = {"lookat": np.median(at_rest.geom_xpos, 0)} | (renderer.default_cam_config or {})
     if renderer.viewer:
         renderer._set_cam_config()
+
+
+def _is_bounded_box(space: gym.Space) -> bool:
+    if not isinstance(space, gym.spaces.Box) or space.low.dtype.kind != "f":
+        return False
+    return bool(np.abs([space.low, space.high]).max() < _UNBOUNDED)
+
+
+def _is_picture(space: gym.Space) -> bool:
+    shape = space.shape or ()
+    has_channels = len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3))
+    return space.dtype == np.uint8 and (len(shape) == 2 or has_channels)
 
 
 class GymnasiumTask(gym.Wrapper):
@@ -69,21 +114,19 @@ class GymnasiumTask(gym.Wrapper):
                 raise unknown_task(args.env_id, str(error)) from error
             raise
         flag = f"--env-id {args.env_id}"
-        _refuse_wrappers(env, flag, args.obs == "pixels")
+        _refuse_wrappers(env, args)
         require(env.spec and env.spec.max_episode_steps, f"{flag} has no time limit. Register max_episode_steps.")
         actions: Any = env.action_space
-        continuous = isinstance(actions, gym.spaces.Box) and actions.dtype is not None and actions.dtype.kind == "f"
-        bounded = continuous and np.abs([actions.low, actions.high]).max() < _UNBOUNDED
-        require(bounded, f"{flag} has discrete or unbounded actions, {actions}. SAC needs a bounded box of floats.")
+        if not _is_bounded_box(actions):
+            raise RunError(f"{flag} has discrete or unbounded actions, {actions}. SAC needs a bounded box of floats.")
         super().__init__(env)
         self.args = args
         self._bounds = actions
+        self._spaces = _own_spaces(env)
         self.action_space = gym.spaces.Box(-1, 1, (actions.low.size,))
         space: Any = env.observation_space
         if args.obs == "pixels":
-            shape: tuple[int, ...] = space.shape or ()
-            layouts = len(shape) == 2 or (len(shape) == 3 and (shape[0] in (1, 3) or shape[-1] in (1, 3)))
-            require(layouts and space.dtype == np.uint8, f"{flag} observes {space}. {_PICTURES}")
+            require(_is_picture(space), f"{flag} observes {space}. {_PICTURES}")
             self.observation_space = gym.spaces.Box(0, 255, (3, args.image_size, args.image_size), np.uint8)
         else:
             require(space.is_np_flattenable, f"{flag} observes {space}, whose size varies. Give it a fixed one.")
@@ -97,21 +140,24 @@ class GymnasiumTask(gym.Wrapper):
         if args.env_id in _use_opengl:
             require_unforked()
         self._seed_globals(seed)
-        np_random = seeding.np_random
-        seeded = np_random(seed)  # a generator, and its seed
-        no_entropy = patch.object(seeding, "np_random", lambda seed=None: seeded if seed is None else np_random(seed))
-        with self._own_globals(), no_entropy:
+        make_generator = seeding.np_random
+        generator, _ = make_generator(seed)
+
+        def without_entropy(own_seed: int | None = None) -> tuple[np.random.Generator, int]:
+            return (generator, seed) if own_seed is None else make_generator(own_seed)
+
+        with self._own_globals(), patch.object(seeding, "np_random", lambda seed=None: without_entropy(seed)):
             env = gym.make(args.env_id, render_mode="rgb_array") if render else gym.make(args.env_id)
             self._renderer = getattr(env.unwrapped, "mujoco_renderer", None)
             if self._renderer:
-                _aim(self._renderer)
+                _aim(env.unwrapped)
             if self._renderer and (render or args.obs == "pixels"):
                 env.reset()
                 env.render()  # its first frame opens a context
                 _use_opengl.add(args.env_id)
                 require_unforked()
         self._seed_globals(None)
-        seeded[0].bit_generator.state = np.random.default_rng().bit_generator.state
+        generator.bit_generator.state = np.random.default_rng().bit_generator.state
         return env
 
     def _viewer(self) -> Any:
@@ -158,6 +204,8 @@ class GymnasiumTask(gym.Wrapper):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict]:
         if seed is not None:
             self._seed_globals(seed)
+            for index, space in enumerate(self._spaces):
+                space.seed(stream_seed(seed, "space", index))
         with self._own_globals():
             return self._convert(self.env.reset(seed=seed)[0]), {}
 

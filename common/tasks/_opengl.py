@@ -18,18 +18,20 @@ _PROBE = "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco
 @functools.cache
 def find_renderer(wanted: str | None) -> tuple[str | None, str]:
     """The first backend that can draw, or else why none can. Each is tried in its own process, which it may crash."""
+    backends = ["egl", "osmesa"] if sys.platform == "linux" else ["glfw"]
     faults = []
-    for backend in [wanted] if wanted else ["egl", "osmesa"] if sys.platform == "linux" else ["glfw"]:
+    for backend in [wanted] if wanted else backends:
         environment = os.environ | {"MUJOCO_GL": backend}
         trial = subprocess.run([sys.executable, "-c", _PROBE], env=environment, capture_output=True, text=True)
         if not trial.returncode:
-            importlib.import_module("torch._dynamo")  # loads triton, which crashes if it comes after Mesa
             return backend, ""
         errors = re.findall(r"(?m)^[\w.]*(?:Error|Exception)\b.*", trial.stderr.partition("Exception ignored")[0])
-        faults.append(f"{backend} fails with {errors[-1].rstrip('.') if errors else f'exit status {trial.returncode}'}")
+        cause = errors[-1].rstrip(".") if errors else f"exit status {trial.returncode}"
+        faults.append(f"{backend} fails with {cause}")
     settings = [f"{name}={os.environ[name]}" for name in _SETTINGS if name in os.environ]
-    remedy = f"Unset {' and '.join(settings)}, or install" if settings else "Install"
-    return None, f"{'; '.join(faults)}. {remedy} OSMesa: apt install libosmesa6"
+    if settings:
+        return None, f"{'; '.join(faults)}. Unset {' and '.join(settings)}, or install OSMesa: apt install libosmesa6"
+    return None, f"{'; '.join(faults)}. Install OSMesa: apt install libosmesa6"
 
 
 def import_suite(draws: str | None = None) -> Any:
@@ -51,8 +53,11 @@ def _first_to_draw() -> int:
 
 
 def require_unforked() -> None:
-    remedy = 'Spawn the workers: give gym.make_vec vector_kwargs={"context": "spawn"}'
-    require(_first_to_draw() == os.getpid(), f"OpenGL hangs in a fork of a process that has drawn. {remedy}.")
+    if _first_to_draw() != os.getpid():
+        raise RunError(
+            "OpenGL hangs in a fork of a process that has drawn. "
+            'Spawn the workers: give gym.make_vec vector_kwargs={"context": "spawn"}.'
+        )
 
 
 def renderer_name() -> str:
