@@ -20,10 +20,10 @@ import numpy as np
 import torch
 import tyro
 from _shared import METHODS, ROOT, script
+from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
-from common import Evaluator, accelerate, make_envs, make_noise, plain_errors, require, use_device
-from common.envs import _Envs
+from common import Envs, Evaluator, accelerate, make_envs, make_noise, plain_errors, require, use_device
 from common.run.config import read_config
 
 _FLOOR_FLOPS = 2 * 128 * 256 * 256  # of the product that sets the floor
@@ -72,7 +72,7 @@ def _our_update(method: str, flags: list[str], device: torch.device, fast: bool)
         replay.add(action, reward, terminated, obs)
     agent = module.Agent(obs.shape[1:], action.shape[1], args, device)
     if fast:
-        agent.learn = accelerate(agent, args, 0)
+        agent.fast_learn = accelerate(agent, args, 0)
     return lambda: agent.update(replay.sample(args.batch_size, agent.rng))
 
 
@@ -85,22 +85,31 @@ def _peer_update(args: Any, device: torch.device) -> Callable:
 
 
 def _print_updates(methods: list[str], flags: list[str], args: Any, device: torch.device, rounds: int) -> None:
-    fast = "compiled" if args.compile else "graphed" if args.cuda_graph else None
+    fast = None
+    if args.compile or args.cuda_graph:
+        fast = "compiled" if args.compile else "graphed"
     kinds = ["eager", fast] if fast else ["eager"]
     jobs = {(name, kind): _our_update(name, flags, device, kind == fast) for name in methods for kind in kinds}
     if args.obs == "state" and importlib.util.find_spec("stable_baselines3"):
         jobs["Stable-Baselines3's SAC", "eager"] = _peer_update(args, device)
     factors = torch.randn(128, 256, device=device), torch.randn(256, 256, device=device)
-    times = _take_turns({**jobs, "floor": functools.partial(torch.mm, *factors)}, rounds)
-    rate = _FLOOR_FLOPS / np.median(times["floor"]) / 1e9
-    print(f"{args.env_id}, {args.obs}, {device}, {args.threads} thread(s); the floor is {rate:.0f} GFLOP/s\n")
+    products = {"PyTorch": functools.partial(torch.mm, *factors)}
+    if device.type == "cpu":  # NumPy has another library, which is twice as fast on some processors
+        products["NumPy"] = functools.partial(np.matmul, *(factor.numpy() for factor in factors))
+    with threadpool_limits(args.threads, "blas"):
+        times = _take_turns({**jobs, **products}, rounds)
+    rates = {name: _FLOOR_FLOPS / np.median(times[name]) / 1e9 for name in products}
+    fastest = max(products, key=lambda name: rates[name])
+    print(f"{args.env_id}, {args.obs}, {device}, {args.threads} thread(s)")
+    print("GFLOP/s of a matrix product: " + ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items()) + "\n")
     header = ["update", "GFLOP", "floor, ms", "eager, ms", "÷ floor"]
-    header += [f"{fast}, ms", "÷ floor", "times eager's speed"] if fast else []
+    if fast:
+        header += [f"{fast}, ms", "÷ floor", "times eager's speed"]
     print(f"| {' | '.join(header)} |\n" + "|---" * len(header) + "|")
     for name in dict.fromkeys(name for name, _ in jobs):
         with FlopCounterMode(display=False) as counter:
             jobs[name, "eager"]()
-        floor = times["floor"] * counter.get_total_flops() / _FLOOR_FLOPS
+        floor = times[fastest] * counter.get_total_flops() / _FLOOR_FLOPS
         eager = times[name, "eager"]
         columns = [counter.get_total_flops() / 1e9, floor * 1e3, eager * 1e3, eager / floor]
         if (quick := times.get((name, fast))) is not None:
@@ -123,13 +132,14 @@ def _print_run(method: str, flags: list[str], args: Any, steps: int) -> None:
             busy.append(_now())
             result = function(*inputs, **named)
             spent = _now() - busy.pop()
-            seconds[part] += 0 if busy else spent  # an evaluation's acting belongs to the evaluation
+            if not busy:  # an evaluation's acting belongs to the evaluation
+                seconds[part] += spent
             return result
 
         return call
 
     parts = [(module.Agent, "update", "update"), (module.Agent, "act", "acting"), (Evaluator, "__call__", "evaluation")]
-    parts += [(module.Replay, "add", "replay"), (module.Replay, "sample", "replay"), (_Envs, "step", "simulation")]
+    parts += [(module.Replay, "add", "replay"), (module.Replay, "sample", "replay"), (Envs, "step", "simulation")]
     with ExitStack() as stack:
         for owner, name, part in parts:
             stack.enter_context(patch.object(owner, name, timed(part, getattr(owner, name))))
