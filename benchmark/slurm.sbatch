@@ -15,5 +15,5 @@ last=$((first + runs - 1))
 run_lines "$list" "$first" "$last" "$runs"
 sed -n "$first,${last}p" "$list" | while IFS= read -r line; do
   inspect_run "$line"
-  [[ $state != failed ]] || exit 1
+  [[ $state == finished || $state == running ]] || exit 1 # running: in another job
 done

@@ -20,12 +20,12 @@ STUDY is a file like those in benchmark/studies, or one of: $(cd "$here/studies"
   --algos NAME...            methods; any algos/NAME_continuous.py, or the path of a script
   --envs ID...               tasks
   --seeds N...               the seeds themselves
-  --noises KIND[:STD[:DIM]]...  such as gaussian:4, gaussian:1:64, projection:2, video or none
-  --background-dir DIR       for image and video runs
-  --eval-background-dir DIR  likewise; adds OOD evaluation
+  --noises KIND[:SIZE[:DIM]]...  such as gaussian:4, gaussian:1:64, camera:0.2, video or none
+  --background-dir DIR       for image, video and dcs runs
+  --eval-background-dir DIR  held-out clips, for an OOD evaluation
   --jobs N                   runs at once (default: one per GPU, else per core, as memory allows; under Slurm, no limit)
   --out DIR                  where runs go (default: runs/STUDY)
-  --compile                  compile each run's update; long state runs on the CPU do so anyway
+  --compile                  compile each run's update; long runs on the CPU do so anyway
   --redo                     set aside the runs of another version of their script, and run them again
   --dry-run                  print one command per run
   --status                   count done, running (or queued), failed and missing runs
@@ -58,19 +58,34 @@ load_study() {
   trap - ERR
 }
 
+# Sets $method. A script that is given by its path is noted, and its method is named after it.
+adopt() {
+  method=$1
+  [[ $1 == *.py ]] || return 0
+  scripts+=("$(absolute "$1")") method=$(method_of "$1")
+  [[ $method != *[[:space:]]* ]] || die "the name of the script $1 has a space. Rename it."
+}
+
+# In a study too, an entry of algos may begin with a script's path.
+adopt_study_scripts() {
+  local index name method
+  for index in "${!algos[@]}"; do
+    name=${algos[index]%% --*}
+    adopt "$name"
+    algos[index]=$method${algos[index]#"$name"}
+  done
+}
+
 # Keep the study's entries for these methods, flags included, and add the methods that it lacks.
 narrow_algos() {
-  local name entry found chosen=()
+  local name method entry found chosen=()
   for name; do
     found=
-    if [[ $name == *.py ]]; then # its method is named after it
-      scripts+=("$(absolute "$name")") name=$(method_of "$name")
-      [[ $name != *[[:space:]]* ]] || die "--algos: the name of the script $name has a space. Rename it."
-    fi
+    adopt "$name"
     for entry in "${algos[@]}"; do
-      if [[ ${entry%% *} == "$name" ]]; then chosen+=("$entry") found=1; fi
+      if [[ ${entry%% *} == "$method" ]]; then chosen+=("$entry") found=1; fi
     done
-    [[ $found ]] || chosen+=("$name")
+    [[ $found ]] || chosen+=("$method")
   done
   algos=("${chosen[@]}")
 }
@@ -94,7 +109,8 @@ read_options() {
       --envs) envs=("${values[@]}") ;;
       --seeds) seeds=("${values[@]}") ;;
       --noises) noises=("${values[@]}") ;;
-      --background-dir | --eval-background-dir) backgrounds+=("$option" "$(absolute "${values[0]}")") ;;
+      --background-dir) clips=("$option" "$(absolute "${values[0]}")") ;;
+      --eval-background-dir) eval_clips=("$option" "$(absolute "${values[0]}")") ;;
       --jobs) jobs=${values[0]} ;;
       --out) out=${values[0]} ;;
       --sbatch) sbatch_options+=("${values[0]}") ;;
@@ -124,14 +140,14 @@ check_options() {
     [[ -f $value ]] || die "--algos: there is no ${value#"$root"/}."
   done
   for value in "${scripts[@]}"; do
-    [[ $(script_of "$(method_of "$value")") == "$value" ]] || die "--algos: two scripts have the name of $value."
+    [[ $(script_of "$(method_of "$value")") -ef $value ]] || die "--algos: two scripts have the name of $value."
   done
   for value in "${seeds[@]}"; do
     [[ $value =~ ^(0|[1-9][0-9]*)$ ]] || die "--seeds takes whole numbers with spaces between, not $value."
   done
   for value in "${noises[@]}"; do
-    [[ $value =~ $noise_form ]] || die "--noises takes KIND[:STD[:DIM]], such as gaussian:4, not $value."
-    if [[ $mode == run && $value =~ ^(image|video) && " ${backgrounds[*]}" != *" --background-dir "* ]]; then
+    [[ $value =~ $noise_form ]] || die "--noises takes KIND[:SIZE[:DIM]], such as gaussian:4, not $value."
+    if [[ $mode == run && $value =~ $with_clips ]] && ((${#clips[@]} == 0)); then
       die "the noise $value needs --background-dir. benchmark/sample_backgrounds.py makes a folder for a first try."
     fi
   done
@@ -139,6 +155,8 @@ check_options() {
     case ${value%%=*} in
       --seed | --env[-_]id | --run[-_]dir | --noise | --noise[-_]std | --noise[-_]dim | *background[-_]dir)
         die "$value differs from run to run. Before --, use --seeds, --envs, --out, --noises or --background-dir." ;;
+      --noise[-_]scale)
+        [[ ! ${noises[*]} =~ $with_scale ]] || die "--noises gives a scale already. Leave out $value." ;;
       -h | --help) die "for a script's flags, run it alone: python algos/sac_continuous.py --help" ;;
     esac
   done
@@ -178,12 +196,13 @@ check_versions() {
 
 case $1 in "" | -h | --help) usage && exit $(($# == 0 ? 2 : 0)) ;; esac
 load_study "$1" # first, so that its own variables cannot replace the sweep's
-study=$(basename -- "$1" .sh) mode=run slurm="" jobs="" per_task="" backgrounds=() sbatch_options=()
+study=$(basename -- "$1" .sh) mode=run slurm="" jobs="" per_task="" clips=() eval_clips=() sbatch_options=()
 max_queued="" compile=() scripts=() stale=name
 out=runs/$study python=${PYTHON:-python3}
 [[ $PYTHON$VIRTUAL_ENV$CONDA_PREFIX || ! -x $root/.venv/bin/python ]] || python=$root/.venv/bin/python
-work=$(mktemp -d)
+work=$(mktemp -d) || die "no temporary folder can be made. Set TMPDIR to one that you can write in."
 trap 'rm -rf "$work"' EXIT
+adopt_study_scripts
 read_options "${@:2}"
 check_options
 name_arms

@@ -1,6 +1,7 @@
 """The shell sweep. Set SWEEP_BASH to test another shell, such as bash 3.2."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -65,7 +66,7 @@ def test_status_counts_a_studys_runs(study, count, tmp_path):
         slow("ranking", 7),
         slow("findings", 63),
         slow("findings-long", 12),
-        slow("pixels-small", 12),
+        slow("pixels-small", 33),
     ],
 )
 def test_a_dry_run_prints_each_run_once(study, count, tmp_path):
@@ -176,6 +177,43 @@ def test_a_script_in_the_users_own_project_is_swept(tmp_path):
     words = ["--algos", "my project/own.py", "--", *shlex.split(TINY), "--total-timesteps", "40"]
     assert "1 done, 0 running, 0 failed" in study(tmp_path, "", *words).stdout
     assert (tmp_path / "runs/mine/cartpole-swingup/gaussian_4/own/seed-1/eval.csv").exists()
+
+
+def test_a_study_names_a_script_by_its_path_and_one_that_cannot_find_common_is_refused(tmp_path):
+    (tmp_path / "my project").mkdir()
+    shutil.copy(ROOT / "algos/sac_continuous.py", tmp_path / "my project/own.py")
+    text = 'algos=("my project/own.py --layer-norm")'
+    result = study(tmp_path, text, "--dry-run")
+    assert result.returncode == 2 and "own.py cannot find common/" in result.stderr
+    (tmp_path / "my project/common").symlink_to(ROOT / "common")
+    words = shlex.split(study(tmp_path, text, "--dry-run").stdout)
+    assert words[1:3] == [str(tmp_path / "my project/own.py"), "--layer-norm"] and "/own_layer-norm/" in words[-1]
+
+
+@pytest.mark.parametrize(
+    ("more", "given"),
+    [
+        ("", ["none", "camera --noise-scale 0.2", "dcs --noise-scale 0 --background-dir /a --eval-background-dir /b"]),
+        (
+            "-- --eval-noise=video",
+            ["none --eval-background-dir /b", "camera --noise-scale 0.2 --eval-background-dir /b"],
+        ),
+        ("-- --eval-noise color", ["none", "camera --noise-scale 0.2", "dcs --noise-scale 0 --background-dir /a"]),
+    ],
+)
+def test_a_scenes_number_is_its_scale_and_clips_go_where_a_noise_uses_them(more, given, clone, tmp_path):
+    words = "quick --algos mine --seeds 1 --noises none camera:0.2 dcs:0 --background-dir /a --eval-background-dir /b"
+    printed = sweep(*words.split(), "--dry-run", *more.split(), root=clone, cwd=tmp_path).stdout
+    assert re.findall("--noise (.*) --seed", printed)[: len(given)] == given
+
+
+def test_a_slurm_task_fails_if_it_cannot_run_anything(tmp_path):
+    (tmp_path / "list").write_text(f"true script.py --run-dir {tmp_path}/run\n")
+    words = [BASH, ROOT / "benchmark/slurm.sbatch", ROOT / "benchmark", tmp_path / "list", 0, 1]
+    environment = ENVIRONMENT | {"SLURM_ARRAY_TASK_ID": "0"}
+    result = run(words, env=environment | {"TMPDIR": str(tmp_path / "gone")})
+    assert result.returncode == 1 and "TMPDIR" in result.stderr
+    assert run(words, env=environment).stdout.startswith("finished")
 
 
 @pytest.mark.parametrize(("memory", "flags", "expected"), [(64e9, "", "2 any"), (9e9, "--device cpu", "1 cpu")])

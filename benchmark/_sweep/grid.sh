@@ -1,6 +1,8 @@
 # shellcheck shell=bash disable=SC2154
 # The part of sweep.sh that turns a study's grid into commands and folders. It reads sweep.sh's options.
 
+readonly with_clips='^(image|video|dcs)' with_scale='(camera|color|dcs):' # patterns of entries in --noises
+
 # The flags among these words, one to a line, each in one spelling: --no-layer_norm=1 gives --layer-norm.
 flag_names() {
   local word
@@ -45,7 +47,8 @@ unique() {
 # Sets $arms, each a method with its own flags, and for each its folder and whether those flags must come last.
 name_arms() {
   local algo variant arm words own flag clash fixed=(--env-id --seed --noise --run-dir) all=()
-  [[ ${noises[*]} != *:* ]] || fixed+=(--noise-std)
+  [[ ! ${noises[*]} =~ (gaussian|projection): ]] || fixed+=(--noise-std)
+  [[ ! ${noises[*]} =~ $with_scale ]] || fixed+=(--noise-scale)
   [[ ! ${noises[*]} =~ :[^\ ]*: ]] || fixed+=(--noise-dim)
   for algo in "${algos[@]}"; do
     for variant in "${variants[@]}"; do all+=("$algo${variant:+ $variant}"); done
@@ -54,7 +57,7 @@ name_arms() {
   while IFS= read -r arm; do
     read -ra words <<<"$arm"
     own=$(flag_names "${words[@]}") clash=
-    for flag in $({ echo "$own" && flag_names "${fixed[@]}" "${backgrounds[@]}"; } | sort | uniq -d); do
+    for flag in $({ echo "$own" && flag_names "${fixed[@]}" "${clips[@]}" "${eval_clips[@]}"; } | sort | uniq -d); do
       die "\"$arm\" would get $flag twice, so its folder's name would mislead. Set that flag in one place."
     done
     for flag in $({ echo "$own" && flag_names --threads "${flags[@]}" | sort -u; } | sort | uniq -d); do
@@ -66,9 +69,21 @@ name_arms() {
   while IFS= read -r arm; do arm_folders+=("$arm"); done < <(folder_names '[^A-Za-z0-9_.-]' "${arms[@]}")
 }
 
+# noise_flags NOISE FLAGS...: sets $setting. A run's other flags may give its OOD evaluation another kind of noise.
+noise_flags() {
+  local kind size dim size_flag=--noise-std ood_kind ood_form='.*--eval[-_]noise[ =]([a-z-]+)'
+  IFS=: read -r kind size dim <<<"$1"
+  [[ ! $1 =~ $with_scale ]] || size_flag=--noise-scale
+  setting=(--noise "$kind" ${size:+"$size_flag" "$size"} ${dim:+--noise-dim "$dim"})
+  ood_kind=$kind
+  [[ ! ${*:2} =~ $ood_form ]] || ood_kind=${BASH_REMATCH[1]}
+  [[ ! $kind =~ $with_clips ]] || setting+=("${clips[@]}")
+  [[ ! $ood_kind =~ $with_clips ]] || setting+=("${eval_clips[@]}")
+}
+
 # One quoted command per run, with its folder last. Seeds are the outer loop, so a partial sweep covers the grid.
 list_commands() {
-  local seed env task noise arm kind std dim words setting tasks=() task_folders=() paths=() cell left_out=()
+  local seed env task noise arm words setting tasks=() task_folders=() paths=() cell left_out=()
   for arm in "${arms[@]}"; do paths+=("$(script_of "${arm%% *}")"); done
   while IFS= read -r env; do tasks+=("$env"); done < <(unique "${envs[@]}")
   while IFS= read -r env; do task_folders+=("$env"); done < <(folder_names '[^A-Za-z0-9_-]' "${tasks[@]}")
@@ -76,9 +91,6 @@ list_commands() {
     cell=0
     for task in "${!tasks[@]}"; do
       for noise in "${noises[@]}"; do
-        IFS=: read -r kind std dim <<<"$noise"
-        setting=(--noise "$kind" ${std:+--noise-std "$std"} ${dim:+--noise-dim "$dim"})
-        [[ ! $kind =~ ^(image|video) ]] || setting+=("${backgrounds[@]}")
         for arm in "${!arms[@]}"; do
           read -ra words <<<"${arms[arm]}"
           cell=$((cell + 1))
@@ -86,6 +98,7 @@ list_commands() {
             (wanted "${words[0]}" "$noise" "${words[*]:1}" "${tasks[task]}") >&2 </dev/null || left_out[cell]=1
           fi
           [[ ! ${left_out[cell]} ]] || continue
+          noise_flags "$noise" "${flags[@]}" "${words[@]}"
           printf '%q ' "$python" "${paths[arm]}" "${compile[@]}" "${words[@]:1}" \
             --env-id "${tasks[task]}" "${setting[@]}" --seed "$seed" --threads 1 "${flags[@]}"
           [[ ! ${own_last[arm]} ]] || printf '%q ' "${words[@]:1}"

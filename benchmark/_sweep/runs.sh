@@ -4,6 +4,9 @@
 # A command is one quoted line that ends in its run's folder. There, log.txt holds its output, and state.txt one of:
 #   finished FLAGS    running HOST PID SLURM_TASK    failed FLAGS
 # When a finished run refuses other flags, its "finished" line stays below the "failed" one.
+#
+# A run also holds a lease on its folder, which is what keeps two runs apart. It cannot replace the "running" line: a
+# run takes it only after its imports, a killed run leaves it behind for a while, and a user's own script may have none.
 
 # Not $SLURM_JOB_ID: for an array's last task, Slurm takes that to mean the whole array.
 slurm_task=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
@@ -96,7 +99,10 @@ run_lines() {
     count=$5
     echo "Running $count at a time, since no more of their replay buffers fit in memory. --jobs overrides that."
   fi
-  slots=$(mktemp -d)
+  slots=$(mktemp -d) || {
+    echo "error: no temporary folder can be made. Set TMPDIR to one that you can write in." >&2
+    exit 1
+  }
   trap stop_runs INT TERM HUP
   # shellcheck disable=SC2016
   seq "$2" "$3" | xargs -n 1 -P "${4:-$((count))}" \
