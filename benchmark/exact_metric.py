@@ -35,7 +35,9 @@ def _observe(states: torch.Tensor) -> torch.Tensor:
 def _learned(method: str, with_zp: bool = False, updates: int = 3000) -> np.ndarray:
     """The isolated encoder's distance between each two states, averaged over the noise."""
     module = script(method)
-    flags = ["--isolated", "--c-t", str(_C_T), *["--isolated-zp"] * with_zp]
+    flags = ["--isolated", "--c-t", str(_C_T)]
+    if with_zp:
+        flags.append("--isolated-zp")
     if method in ("dbc", "rdbc", "rap"):
         flags += ["--reward-range", "100"]  # RDBC's ball, an L1 norm over 50 coordinates, must be able to hold z
     args = module.parse_args(flags)

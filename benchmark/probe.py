@@ -2,11 +2,9 @@
 
 import functools
 import json
-import math
 import os
 import sys
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,10 +16,11 @@ from _probe import loading, measures, pictures, readout
 from _report.document import as_text
 from _report.folders import find, printable
 from _report.labels import setting_name
+from _stored import prepare_renderer
 
 from common import EnvArgs, RunError, require
+from common.flags import SCENE_KINDS
 from common.run.config import from_json, read_config
-from common.tasks import import_suite
 
 
 def _left_out(found: dict[str, Any], noise: str) -> dict[str, str]:
@@ -54,6 +53,8 @@ def _probe(subject: loading.Subject, states: playing.Record, mean_return: float,
         encoders[suffix.strip("_") or "agent's"] = found
 
     own, *others = encoders
+    if args.ood_kind in SCENE_KINDS:
+        encoders[own]["left_out"]["df_ood"] = "the OOD noise changes the scene, so see eval.csv"
     summary = {"method": subject.module.METHOD, "env_id": args.env_id, "seed": args.seed, "step": step}
     summary |= {"episodes": len(set(record.episode))} | _without_arrays(encoders[own])
     summary |= {name: _without_arrays(encoders[name]) for name in others}
@@ -76,12 +77,15 @@ def _by_task(folders: list[Path]) -> list[list[Path]]:
             print(f"Leaving out {printable(run)}, which has no checkpoint.pt")
             continue
         args = from_json(EnvArgs, read_config(run)["args"])
+        if args.noise in SCENE_KINDS:
+            print(
+                f"Leaving out {printable(run)}: the probe puts noise on shared clean frames, but --noise {args.noise} "
+                "changes the scene before it is drawn. For its DF, use benchmark/evaluate.py."
+            )
+            continue
         view = args.image_size, args.frame_stack, args.action_repeat, args.camera, args.shadow_size
         groups[args.env_id, view if args.obs == "pixels" else None].append(run)
-        if args.obs == "pixels":
-            with suppress(RunError):  # a run that needs a renderer will say so
-                import_suite("--obs pixels")  # before a state run loads dm_control without one
-    require(groups, "There is no run with a checkpoint.pt there. Give a folder that a run wrote, such as runs/demo.")
+    require(groups, "There is no run to probe there. Give a folder with a checkpoint.pt, such as runs/demo.")
     return list(groups.values())
 
 
@@ -100,7 +104,7 @@ def _main(
         out: where the files go, with a subfolder per run if there are several. By default RUN/probe, and for a
             comparison probe/ in the first folder given
         episodes: how many each policy plays, and uniform actions too
-        script: the runs' script, if it is neither in algos/ nor in the current folder
+        script: the runs' script, if it has moved
         background_dir: where training's clips are now, if they have moved
         eval_background_dir: likewise, for the held-out clips
     """
@@ -109,21 +113,24 @@ def _main(
     moved = {"background_dir": background_dir, "eval_background_dir": eval_background_dir}
     load = functools.lru_cache(1)(lambda run: loading.load(run, script, moved))  # backgrounds take much memory
     groups = _by_task(runs)
+    prepare_renderer([run for group in groups for run in group])
     parents = [run.parent for group in groups for run in group]
     rows = []
     for group in groups:
-        records, returns = [], []
-        kept = math.ceil(episodes / len(group))  # so the policies give half of the states between them
-        for subject in map(load, group):
+        records = []
+        returns = []
+        for run, kept in zip(group, playing.shares(episodes, len(group)), strict=True):
+            subject = load(run)
             record, mean_return = playing.play(subject.args, subject.noises["ID"][1], subject.agent.act, episodes, kept)
-            records.append(record)
             returns.append(mean_return)
+            if record:
+                records.append(record)
         states = playing.pool([playing.play_uniformly(subject.args, subject.agent.action_dim, episodes), *records])
         for run, mean_return in zip(group, returns, strict=True):
             name = run.relative_to(os.path.commonpath(parents))
             folder = run / "probe" if out is None else out / name if len(parents) > 1 else out
             for which, found in _probe(load(run), states, mean_return, folder).items():
-                label = printable(name) + f", {which}" * (which != "agent's")
+                label = printable(name) if which == "agent's" else f"{printable(name)}, {which}"
                 figures = {measure: found[measure] for measure in pictures.MEASURES}
                 rows.append({"encoder": label, **figures, "step": load(run).step})
     table = pd.DataFrame(rows).astype(dict.fromkeys(pictures.MEASURES, float))

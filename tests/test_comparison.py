@@ -25,7 +25,11 @@ def test_a_new_method_stands_beside_the_seven_published_ones(tmp_path):
             fake_run(tmp_path, score, f"simsr --env-id {task} --noise-std 8 --seed {seed} --c-t 0.9", method="mine")
         fake_run(tmp_path, 5, f"sac --env-id {task} --noise-std 8 --batch-size 64 --eval-episodes 5")
     text = compare(tmp_path)
-    rows = {line.split(" | ")[0][2:]: line[:-2].split(" | ")[1:] for line in text.splitlines() if line[:1] == "|"}
+    rows = {
+        line.split(" | ")[0][2:]: line[:-2].split(" | ")[1:]
+        for line in text.replace("*", "").splitlines()
+        if line[:1] == "|"
+    }
     column = {name: {row: cells[i] for row, cells in rows.items()} for i, name in enumerate(rows["task"])}
     assert len(column) == 9 and "Luo et al." in text
     assert column["simsr (published)"]["walker-run"].startswith("760.6 ± ")
@@ -35,8 +39,22 @@ def test_a_new_method_stands_beside_the_seven_published_ones(tmp_path):
     assert list(column["mine"].values())[2:] == ["1000.0 ± 127.1", "700.0 ± 127.1", "850.0 ± 1905.9", "1.5", "1", "2"]
     tex = (tmp_path / "report/comparison-gaussian-std8-m32-state.tex").read_text()
     walker = next(line for line in tex.splitlines() if line.startswith("walker-run"))
-    assert re.findall(r"\\textbf\{(.*?)\}", walker) == ["700.0", "760.6"]  # 700 + 127 reaches 760.6 − 19.4
+    assert re.findall(r"\\textbf\{(.*?)\}", walker) == ["760.6"]
+    assert stats.ttest_ind_from_stats(760.6, 30.5, 12, 700, 14.14, 2, equal_var=False).pvalue < 0.05  # so 700 is not
     assert "Student-t 95" in tex and re.search(r"seeds & 2 & 1 & \$\\leq\$12", tex)
+
+
+def test_bold_and_the_verdicts_use_one_test(tmp_path):
+    scores = {"sac": (100, 140, 180), "simsr": (420, 570, 720), "rap": (200, 400, 600)}
+    for method, seeds in scores.items():
+        for seed, score in enumerate(seeds):
+            fake_run(tmp_path, score, f"{method} --seed {seed}")
+    cells = results.summarise(results.read_runs(tmp_path)).set_index("agent", drop=False).rename_axis(None)
+    assert cells.df.sac + cells.df_ci95.sac > cells.df.simsr - cells.df_ci95.simsr  # their intervals overlap
+    differ = [
+        stats.ttest_ind(scores["simsr"], scores[other], equal_var=False).pvalue < 0.05 for other in ("sac", "rap")
+    ]
+    assert differ == [True, False] and comparison.leaders(cells, "df") == ["rap", "simsr"]
 
 
 def test_one_seed_is_neither_bold_nor_ranked_and_mixed_scripts_are_marked_in_every_table(tmp_path):

@@ -111,7 +111,7 @@ def test_arms_on_different_clips_are_not_compared_and_the_labels_say_so(tmp_path
             more=f"--obs pixels --background-dir /{clips} --eval-background-dir /c",
         )
     assert judged(tmp_path) == {}
-    assert set(results.read_runs(tmp_path).setting) == {"video --background-dir /a", "video-gray --background-dir /b"}
+    assert set(results.read_runs(tmp_path).setting) == {"video --background-dir a", "video-gray --background-dir b"}
 
 
 def test_outside_dmc_nothing_matches_and_each_task_is_judged_alone(tmp_path):

@@ -102,6 +102,21 @@ def test_runs_of_one_task_get_the_same_states_whatever_their_policies(tmp_path):
     assert table[["return", "state_r2", "df", "noise_share"]].nunique().tolist() == [2, 1, 1, 1]
 
 
+@pytest.mark.parametrize("runs", [1, 3, 20, 25, 200])
+def test_the_policies_give_as_many_episodes_as_uniform_actions_however_many_runs_there_are(runs):
+    shares = episodes.shares(20, runs)
+    assert (len(shares), sum(shares)) == (runs, 20) and max(shares) - min(shares) <= 1
+
+
+@pytest.mark.slow
+def test_more_runs_than_episodes(tmp_path):
+    source = train("sac", tmp_path / "0", "--total-timesteps 0 --latent-dim 3 --env-id toy_envs:Limited-v0")
+    for index in range(1, 6):
+        shutil.copytree(source, tmp_path / str(index))
+    probe._main([tmp_path], episodes=5)
+    assert json.loads((tmp_path / "0/probe/probe.json").read_text())["episodes"] == 10
+
+
 def test_a_loaded_run_on_bodies_has_no_untrained_baseline(tmp_path):
     source = train("sac", tmp_path / "a", "--total-timesteps 0 --env-id toy_envs:Limited-v0 --noise bodies")
     probe._main([train("sac", tmp_path / "b", "--total-timesteps 0 --load", source)], episodes=5)
@@ -123,9 +138,11 @@ def test_a_users_untrained_copy_equals_its_baseline_and_its_folder_is_untouched(
     edited_copy("simsr", tmp_path, monkeypatch, {})
     flags = "--total-timesteps 0 --noise projection --obs-filter cca --filter-steps 400 --eval-noise-std 3 --isolated"
     before = contents(run := train("mine", tmp_path / "run", flags))
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "mine_continuous.py").rename(tmp_path / "moved/mine_continuous.py")
     with pytest.raises(RunError, match="--script"):
         probe._main([run])
-    monkeypatch.chdir(tmp_path)
+    monkeypatch.chdir(tmp_path / "moved")
     probe._main([run], episodes=5)
     found = json.loads((run / "probe/probe.json").read_text())
     for encoder in (found, found["isolated"]):

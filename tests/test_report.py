@@ -313,3 +313,22 @@ def test_correlation_is_a_setting_and_a_filter_shows_its_steps(tmp_path):
     run = results.read_runs(tmp_path).iloc[0]
     assert run.setting == "gaussian σ=1 m=32 --noise-correlation 0.9"
     assert run.agent == "sac --obs-filter cca (+20,000 steps)"
+
+
+def test_a_scenes_setting_is_short_and_a_loaded_runs_label_has_no_path_and_no_idle_flag(tmp_path):
+    def loaded(trained, tested):
+        source = json.loads((fake_run(tmp_path, 1, f"sac --obs pixels {trained}", 10_000) / "config.json").read_text())
+        edit_config(fake_run(tmp_path, 1, f"sac --obs pixels {tested}", 10_000, load="/gone"), loaded=source)
+
+    loaded("--noise none", "--noise dcs --noise-scale 0.3 --noise-dynamic --background-dir /data/davis/val")
+    loaded("--noise camera --noise-scale 0.2", "--noise video --background-dir /data/kinetics/val")
+    runs = results.read_runs(tmp_path).iloc[1::2]
+    assert list(runs.agent) == [f"sac [trained on {noise}, 10,000 steps]" for noise in ("none", "camera 0.2")]
+    assert list(runs.setting) == ["dcs 0.3 dynamic --background-dir davis/val", "video --background-dir kinetics/val"]
+
+
+def test_an_old_last_evaluation_does_not_move_the_return_over_the_run(tmp_path):
+    folder = fake_run(tmp_path, 90, total=30_000)
+    with (folder / "eval.csv").open("a") as file:
+        file.write("12500,1000,0.5\n")
+    assert results.read_runs(tmp_path).return_over_run[0] == (0 + 30 + 60 + 90) / 4

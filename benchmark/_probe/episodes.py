@@ -36,14 +36,23 @@ def state_names(args: EnvArgs) -> list[str]:
     return [name if size == 1 else f"{name} {index}" for name, size in sizes.items() for index in range(size)]
 
 
-def play(args: EnvArgs, noise: Noise, policy: Callable, episodes: int, kept: int) -> tuple[Record, float]:
-    """The first `kept` episodes, and the mean return of all. On pixels, a twin of each DMC task shows the state."""
+def shares(episodes: int, runs: int) -> list[int]:
+    """How many episodes each run's policy gives, so that together they give as many as uniform actions do."""
+    return [(index + 1) * episodes // runs - index * episodes // runs for index in range(runs)]
+
+
+def play(args: EnvArgs, noise: Noise, policy: Callable, episodes: int, kept: int) -> tuple[Any, float]:
+    """A record of the first `kept` episodes, if any, and the mean return of all.
+
+    On pixels, a twin of each DMC task takes the same actions, and shows the state.
+    """
     args = replace(args, num_envs=min(episodes, _COPIES))
     seed = stream_seed(args.seed, "probe")
     most = max(_MOST_FRAMES * kept / episodes, 2 * _COPIES)
     actions: list[Any] = []
     parts: list[Record] = []
-    stride, total = 1, 0.0
+    stride = 1
+    total = 0.0
 
     def act(obs: Any) -> Any:
         actions.append(policy(obs))
@@ -56,14 +65,16 @@ def play(args: EnvArgs, noise: Noise, policy: Callable, episodes: int, kept: int
             twin = evaluation.play(twins, lambda _: actions[-1], seed, episodes)
         for count, step in enumerate(evaluation.play(envs, act, seed, episodes)):
             total += step.reward.sum()
-            state = next(twin).clean if twin else step.clean if args.obs == "state" else None
+            state = step.clean if args.obs == "state" else None
+            if twin:
+                state = next(twin).clean
             if (rows := step.episode < kept).any() and count % stride == 0:
                 state = None if state is None else state[rows, 0]
                 parts.append(Record(step.clean[rows], state, step.reward[rows], step.episode[rows]))
             if args.obs == "pixels" and sum(len(part.episode) for part in parts) > most:
                 stride *= 2
                 del parts[1::2]
-    return _join(parts), float(total / episodes)
+    return _join(parts) if kept else None, float(total / episodes)
 
 
 def _join(records: list[Record]) -> Record:

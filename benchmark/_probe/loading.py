@@ -1,18 +1,17 @@
 """Rebuilds a run's agent and noises from its folder."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from _shared import ROOT, import_script
+from _stored import load_stored
 
 from common import Noise, make_noise, require, stream_seed
 from common.backgrounds import same_banks
 from common.distractions import list_banks, ood_noise
+from common.flags import SCENE_KINDS
 from common.run.config import read_config
-from common.run.storage import read_tensors
 
 
 class Subject(NamedTuple):
@@ -25,21 +24,9 @@ class Subject(NamedTuple):
     noises: dict[str, tuple[list[Noise], Noise]]  # for "ID" and any "OOD": each environment's, and all together
 
 
-def _find_script(config: dict[str, Any], given: Path | None) -> Path:
-    """Of several, the version that made the run."""
-    method = config["method"]
-    name = f"{method}_continuous.py"
-    places = [given] if given else [ROOT / "algos" / name, Path(name), Path(f"{method}.py")]
-    found = [place for place in places if place.is_file()]
-    require(found, f"The script of {method} is not at {places[0]}. Give its path with --script.")
-    return max(found, key=lambda path: hashlib.sha256(path.read_bytes()).hexdigest() == config.get("script_sha256"))
-
-
 def load(folder: Path, script_path: Path | None, moved: dict[str, str | None]) -> Subject:
     """`moved` has the new paths of any folders of clips."""
-    config = read_config(folder)
-    module = import_script(_find_script(config, script_path))
-    agent = module.load_agent(folder)
+    module, agent, step = load_stored(folder, script_path)
     paths = {flag: path for flag, path in moved.items() if path and getattr(agent.args, flag)}
     args = replace(agent.args, **paths, workers=0, capture_video=False)
     noise = make_noise(args)
@@ -47,9 +34,13 @@ def load(folder: Path, script_path: Path | None, moved: dict[str, str | None]) -
     if ood := ood_noise(args, min(args.eval_episodes, 10)):
         noises["OOD"] = ood
     banks = list_banks([each for environments, _ in noises.values() for each in environments])
-    changed = f"The backgrounds of {folder} have changed. Give its clips as --background-dir and --eval-background-dir."
-    require(same_banks(config.get("backgrounds", []), banks, args.bank_version), changed)
-    return Subject(module, args, agent, read_tensors(folder / "checkpoint.pt")["step"], noises)
+    require(
+        same_banks(read_config(folder).get("backgrounds", []), banks, args.bank_version),
+        f"The backgrounds of {folder} have changed. Give its clips as --background-dir and --eval-background-dir.",
+    )
+    if args.ood_kind in SCENE_KINDS:  # which cannot be put on the probe's shared frames
+        del noises["OOD"]
+    return Subject(module, args, agent, step, noises)
 
 
 def untrained(subject: Subject, obs_shape: tuple[int, ...]) -> Any:

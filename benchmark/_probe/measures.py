@@ -112,7 +112,9 @@ def measure(encoder: Callable, played: dict[str, tuple[Record, Noise]], names: l
     if noisy and found["effective_rank"]:
         found["noise_share"] = _noise_share(encoder, record, noise)
     found["_distances"] = {}
-    for where, (each, its_noise) in played.items() if noisy else ():
+    for where, (each, its_noise) in played.items():
+        if type(its_noise) is Noise:  # without noise there is no DF
+            continue
         sides = distances(encoder, each.obs, each.clean, its_noise, seed=0, samples=_DRAWS)
         pos, neg = found["_distances"][where] = [side.flatten().numpy() for side in sides]
         df = float((neg.mean() - pos.mean()) / (neg.mean() + pos.mean())) if neg.any() else 0.0

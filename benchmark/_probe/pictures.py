@@ -32,6 +32,10 @@ def _absent(axes: Axes, why: str) -> None:
     axes.axis("off")
 
 
+def _labels_of_short_bars(values: pd.Series) -> list[str]:
+    return [f"{max(value, 0):.2f}" if value < 0.1 else "" for value in values]
+
+
 def _kept(axes: Axes, found: dict[str, Any]) -> None:
     def bars(each: dict[str, Any]) -> pd.Series:
         noise = {"NOISE: R²": each["noise_r2"], "NOISE: variance share": each["noise_share"]}
@@ -43,7 +47,7 @@ def _kept(axes: Axes, found: dict[str, Any]) -> None:
         return _absent(axes, "The task gives no state, and has no noise.")
     colours = [_NOISE if name.startswith("NOISE") else _STATE for name in after.index]
     drawn = axes.barh(range(len(after)), after.clip(lower=0), color=colours)
-    axes.bar_label(drawn, [f"{max(x, 0):.2f}" * (x < 0.1) for x in after], padding=5)  # too short to see
+    axes.bar_label(drawn, _labels_of_short_bars(after), padding=5)
     if found["untrained"]:
         before = bars(found["untrained"]).reindex(after.index).clip(lower=0)
         axes.plot(before, range(len(after)), "|", color=_BEFORE, mew=1)
@@ -70,7 +74,7 @@ def _looks(axes: Axes, found: dict[str, Any], record: Record, projected: bool) -
         axes.bar(range(size, len(moved)), moved[size:], color=_NOISE, label="noise")
     axes.legend(frameon=False)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.set(title="Where it looks", xlabel="input" + ", before the projection" * projected)
+    axes.set(title="Where it looks", xlabel="input, before the projection" if projected else "input")
     axes.set_ylabel("latent's move per\nstandard deviation")
 
 
@@ -118,7 +122,7 @@ def side_by_side(table: pd.DataFrame) -> Figure:
     grid = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
     for axes, name in zip(grid, shown, strict=True):
         drawn = axes.barh(range(len(table)), table[name], color=_NOISE if "noise" in name else _STATE)
-        axes.bar_label(drawn, [f"{max(x, 0):.2f}" * (x < 0.1) for x in table[name]], padding=2)
+        axes.bar_label(drawn, _labels_of_short_bars(table[name]), padding=2)
         axes.set(title=MEASURES[name], xlim=None if name in ("return", "effective_rank") else (0, 1))
     grid[0].set_yticks(range(len(table)), table.encoder)
     grid[0].set_ylim(len(table) - 0.4, -0.6)

@@ -1,7 +1,7 @@
 """Methods against one another: a user's beside the published ones, and the field's statistics between a user's own."""
 
 import itertools
-from typing import Any
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -13,24 +13,40 @@ from .document import Document, estimate, literal
 from .figures import TITLES
 from .folders import FULL_LENGTH
 from .latex import Table
-from .results import over_tasks, plain_settings, read_paper, summarise
+from .results import half_width, over_tasks, plain_settings, read_paper, summarise
 
 _PUBLISHED = " (published)"
-_BOLD = "Bold marks the highest mean, and any whose interval overlaps its interval."
+_PUBLISHED_SEEDS = {"state": 12, "pixels": 5}  # at most; the paper's tables do not say which cells lack some
+_BOLD = "Bold marks the highest mean, and any that Welch's test over seeds cannot tell from it."
 
 
-def leaders(means: Any, margins: Any) -> list[int]:
-    """The places of the best entry and of those that cannot be told from it. Each needs an interval."""
-    means, margins = np.asarray(means, float), np.asarray(margins, float)
-    known = np.flatnonzero(~np.isnan(means + margins))
-    if len(known) < 2:
+def leaders(cells: pd.DataFrame, measure: str) -> list[str]:
+    """The agent with the best mean over these cells' tasks, and those that it does not beat by the verdicts' test.
+
+    Only an agent that has an interval on every task takes part.
+    """
+    cells = cells.dropna(subset=[measure, f"{measure}_ci95"])
+    tasks = cells.env_id.nunique()
+    cells = cells[cells.groupby("agent").env_id.transform("size") == tasks]
+    seeds = cells.seeds.fillna(cells.obs.map(_PUBLISHED_SEEDS)).astype(float)
+    variances = (cells[f"{measure}_ci95"] / half_width(1, seeds) / tasks) ** 2 / seeds  # each cell's share
+    means = cells.groupby("agent")[measure].mean()
+    if len(means) < 2:
         return []
-    best = known[means[known].argmax()]
-    return [int(index) for index in known if means[index] + margins[index] >= means[best] - margins[best]]
+    best = means.idxmax()
+    found = []
+    for agent, mean in means.items():
+        pair = cells.agent.isin([best, agent])
+        interval = statistics.welch_interval(means[best] - mean, variances[pair].to_numpy(), seeds[pair].to_numpy())
+        if statistics.verdict(*interval) != "holds":
+            found.append(str(agent))
+    return found
 
 
 def notes(cells: pd.DataFrame, bold: bool = True) -> list[str]:
-    found = ["± is the half-width of a Student-t 95% interval over seeds.", *[_BOLD] * bold]
+    found = ["± is the half-width of a Student-t 95% interval over seeds."]
+    if bold:
+        found.append(_BOLD)
     if (cells.seeds == 1).any():
         found.append("One seed has no interval, so it is neither bold nor ranked.")
     if (cells.scripts > 1).any():
@@ -38,9 +54,29 @@ def notes(cells: pd.DataFrame, bold: bool = True) -> list[str]:
     return found
 
 
+def _with_dagger(text: object, cell: pd.Series) -> str:
+    return f"{text}†" if cell.scripts > 1 else str(text)
+
+
+def by_method(cells: pd.DataFrame, headings: dict[str, str], contested: Collection[str]) -> Table:
+    """A row per task and agent, and a column for each measure in `headings`. Those that are `contested` get bold."""
+    rows: list[list[str]] = []
+    best = set()
+    for _, task in cells.groupby("env_id", sort=False):
+        winners = {measure: leaders(task, measure) for measure in headings if measure in contested}
+        for _, cell in task.iterrows():
+            row = [cell.env_id, cell.agent, _with_dagger(cell.seeds, cell)]
+            for measure in headings:
+                if cell.agent in winners.get(measure, []):
+                    best.add((len(rows), len(row)))
+                row.append(estimate(cell, measure))
+            rows.append(row)
+    return Table(["task", "method", "seeds", *headings.values()], rows, best, labels=2, notes=notes(cells))
+
+
 def _seeds(cells: pd.DataFrame) -> str:
-    if cells.seeds.isna().all():  # the paper's tables do not say which cells lack some
-        return "≤12" if cells.obs.iloc[0] == "state" else "≤5"
+    if cells.seeds.isna().all():
+        return f"≤{_PUBLISHED_SEEDS[cells.obs.iloc[0]]}"
     return "–".join(f"{count:.0f}" for count in sorted({cells.seeds.min(), cells.seeds.max()}))
 
 
@@ -53,9 +89,9 @@ def by_task(cells: pd.DataFrame, measure: str, contest: bool = True) -> Table:
     means, margins = (
         cells.pivot(index="env_id", columns="agent", values=v)[agents] for v in (measure, f"{measure}_ci95")
     )
-    texts = {(c.env_id, c.agent): estimate(c, measure) + "†" * (c.scripts > 1) for _, c in cells.iterrows()}
+    texts = {(c.env_id, c.agent): _with_dagger(estimate(c, measure), c) for _, c in cells.iterrows()}
     rows = [[task, *(texts.get((task, agent), "") for agent in agents)] for task in means.index]
-    bold = [leaders(means.loc[task], margins.loc[task]) for task in means.index]
+    bold = [leaders(cells[cells.env_id == task], measure) for task in means.index]
     footnotes = notes(cells, contest)
     overall, shared = over_tasks(cells, measure)
     if shared:
@@ -65,15 +101,18 @@ def by_task(cells: pd.DataFrame, measure: str, contest: bool = True) -> Table:
         ranks = {"rank": overall[measure].where(eligible).rank(ascending=False, method="min")}
         if len(means) > 1:
             rows.append([f"mean of {len(shared)} tasks", *(estimate(row, measure) for _, row in overall.iterrows())])
-            bold.append(leaders(overall[measure].where(eligible), overall[f"{measure}_ci95"]))
-            footnotes += ["For the mean of tasks, the interval is over tasks."] * (len(shared) > 1)
+            bold.append(leaders(cells[cells.env_id.isin(shared)], measure))
+            if len(shared) > 1:
+                footnotes.append("For the mean of tasks, the interval is over tasks.")
             ranks = {"mean rank": means.loc[shared, eligible].rank(axis=1, ascending=False).mean()} | ranks
         if contest and eligible.sum() > 1:
             for name, values in ranks.items():
-                digits = int(name == "mean rank")
+                digits = 1 if name == "mean rank" else 0
                 rows.append([name, *("–" if pd.isna(x) else f"{x:.{digits}f}" for x in values.reindex(agents))])
     rows.append(["seeds", *(_seeds(cells[cells.agent == agent]) for agent in agents)])
-    best = {(row, 1 + column) for row, columns in enumerate(bold) for column in columns if contest}
+    best = set()
+    if contest:
+        best = {(row, 1 + agents.index(agent)) for row, winners in enumerate(bold) for agent in winners}
     return Table(["task", *agents], rows, best, summary=len(rows) - len(means), notes=footnotes)
 
 
@@ -90,7 +129,7 @@ def beside_the_paper(report: Document, runs: pd.DataFrame) -> None:
             reasons.append(f"its noise, {cell.setting} on {cell.obs}")
         elif cell.env_id not in tasks:
             reasons.append(f"its task, {cell.env_id}")
-        shown.append(not any(reasons))  # another length is shown, as a rehearsal
+        shown.append(not any(reasons))  # another length is still shown, with a warning
         if cell.steps != FULL_LENGTH:
             reasons.append(f"its length, {cell.steps:,.0f} steps and not {FULL_LENGTH:,}")
         if any(reasons):
@@ -103,9 +142,12 @@ def beside_the_paper(report: Document, runs: pd.DataFrame) -> None:
     cells = cells[np.array(shown, bool)]
     for (obs, setting, steps), ours in cells.groupby(["obs", "setting", "steps"], sort=False):
         theirs = paper[(paper.obs == obs) & (paper.setting == setting) & paper.env_id.isin(ours.env_id)]
-        warning = f"NOT COMPARABLE: a rehearsal of {steps:,.0f} steps, beside the paper's {FULL_LENGTH:,}."
-        report.section = f"{obs}" if steps == FULL_LENGTH else f"{obs}, {steps:,.0f} steps, not comparable"
-        _one_setting(report, str(setting), ours, theirs, warning * (steps != FULL_LENGTH))
+        warning = ""
+        report.section = str(obs)
+        if steps != FULL_LENGTH:
+            warning = f"NOT COMPARABLE: {steps:,.0f} steps, beside the paper's {FULL_LENGTH:,}."
+            report.section += f", {steps:,.0f} steps, not comparable"
+        _one_setting(report, str(setting), ours, theirs, warning)
 
 
 def _one_setting(report: Document, setting: str, ours: pd.DataFrame, theirs: pd.DataFrame, warning: str) -> None:
@@ -184,11 +226,9 @@ def field_statistics(report: Document, setting: str, runs: pd.DataFrame) -> None
     iqms = {agent: statistics.with_interval(statistics.iqm, each) for agent, each in scores.items()}
     ranked = sorted(iqms, key=lambda agent: -iqms[agent][0])
     rows = [[agent, _interval(*iqms[agent], 1)] for agent in ranked]
-    lowest_of_best = iqms[ranked[0]][1]
-    best = {(row, 1) for row, agent in enumerate(ranked) if iqms[agent][2] >= lowest_of_best}
     meaning = "The mean of the middle half of all runs. Tasks weigh alike, and a run on a quartile counts in part."
     header = ["method", "interquartile mean of the return"]
-    report.results_table(f"iqm {setting}", Table(header, rows, best, notes=[meaning, basis, _BOLD]))
+    report.results_table(f"iqm {setting}", Table(header, rows, notes=[meaning, basis]))
     thresholds = np.linspace(0, 1000, 101) if on_dmc else np.linspace(runs["return"].min(), runs["return"].max(), 101)
     profiles = {agent: statistics.with_interval(statistics.profile(thresholds), each) for agent, each in scores.items()}
     figure = figures.profiles(thresholds, profiles, methods.reset_index())

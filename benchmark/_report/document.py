@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -54,20 +55,27 @@ class Document:
         self._written.add(name)
         return self.folder / name
 
+    def say(self, text: str) -> None:
+        self.parts.append(literal(text))
+
     def notice(self, text: str) -> None:
         print(text)
         self.parts.append(f"**{literal(text)}**")
 
-    def table(self, header: list[str], rows: list[list[str]]) -> None:
-        lines = [list(map(literal, header)), ["---"] * len(header), *(list(map(literal, row)) for row in rows)]
+    def table(self, header: list[str], rows: list[list[str]], best: Collection[tuple[int, int]] = ()) -> None:
+        cells = [list(map(literal, row)) for row in rows]
+        for row, column in best:
+            cells[row][column] = f"**{cells[row][column]}**"
+        lines = [list(map(literal, header)), ["---"] * len(header), *cells]
         self.parts.append("\n".join(f"| {' | '.join(line)} |" for line in lines))
 
     def results_table(self, title: str, table: latex.Table, shown: bool = True) -> None:
         name = _file_name(f"{title} {self.section}") + ".tex"
         self._path(name).write_text(latex.tabular(table._replace(notes=[*table.notes, self.shared])), encoding="utf-8")
         if shown:
-            self.table(table.header, table.rows)
-            self.parts += [literal(" ".join(table.notes))] if table.notes else []
+            self.table(table.header, table.rows, table.best)
+            if table.notes:
+                self.parts.append(literal(" ".join(table.notes)))
         self.parts.append(f"For LaTeX: [{name}]({name})")
 
     def picture(self, title: str, figure: Figure, caption: str, shown: bool = True) -> None:

@@ -66,9 +66,13 @@ def figure(tested: pd.DataFrame) -> Figure:
             line_of[(row.claim,)] = len(names)
             headings.append(len(names))
             names.append(row.claim)
-        name = f"{row.a}  {row.relation}  {row.b}" + f"; {basis}" * bool(basis)
-        name += " †" * bool(row.mixed)
-        name += "" if row.measure in ("return", "df") else f"; {TITLES[row.measure]}"
+        name = f"{row.a}  {row.relation}  {row.b}"
+        if basis:
+            name += f"; {basis}"
+        if row.mixed:
+            name += " †"
+        if row.measure not in ("return", "df"):
+            name += f"; {TITLES[row.measure]}"
         places.append(line_of.setdefault((row.claim, name), len(names)))
         if places[-1] == len(names):
             names.append(textwrap.fill(name, 64))
@@ -95,8 +99,28 @@ def _untested(claim: str) -> str:
     study = next((each.study for each in CLAIMS if each.text == claim), None)
     if study is None:
         return f"- {literal(claim)}: needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
-    clips = " --background-dir TRAIN --eval-background-dir HELD_OUT" * study.startswith("pixels")
-    return f"- {claim}: `benchmark/sweep.sh {study}{clips}`"
+    if study.startswith("pixels"):
+        study += " --background-dir TRAIN --eval-background-dir HELD_OUT"
+    return f"- {claim}: `benchmark/sweep.sh {study}`"
+
+
+def _table(tested: pd.DataFrame) -> Table:
+    shared, bases = _bases(tested)
+    header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds"]
+    rows = []
+    for row in tested.itertuples():
+        contrast = f"{row.a} {row.relation} {row.b}"
+        verdict = f"{row.verdict}†" if row.mixed else row.verdict
+        rows.append([row.claim, contrast, TITLES[row.measure], _difference(row), verdict, row.seeds])
+    if any(bases):
+        header.append("runs")
+        rows = [[*row, basis] for row, basis in zip(rows, bases, strict=True)]
+    notes = [f"All on {shared}.", _RULE] if shared else [_RULE]
+    if mixed := sorted(set(tested.mixed) - {""}):
+        notes.append(f"† These runs differ in the version of {', or of '.join(mixed)}, which may be the cause.")
+    if (tested.steps < FULL_LENGTH).any():
+        notes.append("On runs shorter than the paper's 2,050,000 steps, a verdict is not about final return.")
+    return Table(header, rows, labels=3, notes=notes)
 
 
 def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, str]]) -> None:
@@ -105,23 +129,14 @@ def findings(report: Document, runs: pd.DataFrame, contrasts: list[tuple[str, st
     report.parts.append("## Findings")
     tested = table[table.verdict != "untested"]
     if not tested.empty:
-        shared, bases = _bases(tested)
-        header = ["claim", "A against B", "on", "difference (95% interval)", "verdict", "seeds", *["runs"] * any(bases)]
-        rows = []
-        for row, basis in zip(tested.itertuples(), bases, strict=True):
-            judged = [TITLES[row.measure], _difference(row), row.verdict + "†" * bool(row.mixed), row.seeds]
-            rows.append([row.claim, f"{row.a} {row.relation} {row.b}", *judged, *[basis] * any(bases)])
-        notes = [*[f"All on {shared}."] * bool(shared), _RULE]
-        if mixed := sorted(set(tested.mixed) - {""}):
-            notes.append(f"† These runs differ in the version of {', or of '.join(mixed)}, which may be the cause.")
-        if (tested.steps < FULL_LENGTH).any():
-            notes.append("On runs shorter than the paper's 2,050,000 steps, a verdict is not about final return.")
-        report.results_table("findings", Table(header, rows, labels=3, notes=notes))
+        report.results_table("findings", _table(tested))
         report.picture("findings", figure(tested), "Each difference and its interval, against zero or the margin.")
     for row in table[~table.claim.isin([claim.text for claim in CLAIMS])].itertuples():
         outcome = f"Untested. It needs {FEWEST_SEEDS} seeds of each, on one task, noise and length."
         if row.verdict != "untested":
-            basis = _bases(table.loc[[row.Index]])[0] + f", across versions of {row.mixed}" * bool(row.mixed)
+            basis = _bases(table.loc[[row.Index]])[0]
+            if row.mixed:
+                basis += f", across versions of {row.mixed}"
             outcome = f"{_ANSWERS[row.verdict]} for {TITLES[row.measure]}, {_difference(row)}, on {basis}"
         print(f"{row.claim} {outcome}")
     if untested := list(table.claim[table.verdict == "untested"]):

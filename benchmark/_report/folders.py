@@ -68,7 +68,11 @@ def score(folder: Path, args: dict[str, Any]) -> dict[str, Any]:
     period = max(args["eval_frequency"], args["num_envs"])
     if not len(step):
         return {"status": "unfinished: no evaluation yet"}
-    needed = ["step", "return"] if args["noise"] == "none" else ["step", *MEASURES]
+    needed = ["step", "return", "return_ood"]
+    if args["noise"] != "none":  # without noise there is no DF
+        needed += ["df", "df_isolated"]
+    if (args["eval_noise"] or args["noise"]) != "none":
+        needed += ["df_ood", "df_ood_isolated"]
     if not np.isfinite([curve[name] for name in needed if name in curve]).all():
         raise ValueError("eval.csv has an empty or non-finite value")
     if len(set(step // period)) != step[-1] // period + 1 or len(set(step)) < len(step) or step[-1] > total:
@@ -78,5 +82,7 @@ def score(folder: Path, args: dict[str, Any]) -> dict[str, Any]:
     window = (step > total - total * 100_000 / FULL_LENGTH) | (step == total)  # (1.95M, 2.05M], or the same share
     scores = {name: curve[name][window].mean() for name in [*MEASURES, *BASELINES] if name in curve}
     gap = scores["return"] - scores.get("return_ood", np.nan)
-    speed = curve["return"].mean() if total else np.nan
+    # An older release kept a run's last evaluation when the run was extended. An unbroken run has no such row.
+    is_regular = np.diff(step // period, prepend=-1) > 0
+    speed = curve["return"][is_regular | (step == total)].mean() if total else np.nan
     return {"status": "finished", "curve": curve, "gap": gap, "return_over_run": speed, **scores}

@@ -6,8 +6,9 @@ length and non-default environment flags).
 
 import contextlib
 import functools
-import hashlib
+import itertools
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,13 +16,16 @@ import pandas as pd
 from _shared import METHODS, ROOT, script
 
 from common import EnvArgs, RunError
-from common.run.config import FREE_FLAGS, read_config
+from common.flags import SCENE_KINDS
+from common.run.config import FREE_FLAGS, from_json, read_config
+from common.source import file_hash
 
 from .folders import FULL_LENGTH, printable
 
-_OOD_FLAGS = {"eval_noise_mean", "eval_noise_std"}
+_OOD_FLAGS = {"eval_noise", "eval_noise_mean", "eval_noise_std"}
 _NOISE_FLAGS = {"noise_mean", "noise_correlation", "projection_std", "num_bodies", "background_frames", "noise_seed"}
-_NOISE_FLAGS |= _OOD_FLAGS
+_SCENE_FLAGS = {"noise_scale", "noise_dynamic"}
+_NOISE_FLAGS |= _OOD_FLAGS | _SCENE_FLAGS
 _FOLDER_FLAGS = ("background_dir", "eval_background_dir")
 _PROTOCOL_FLAGS = {field.name for field in fields(EnvArgs)} - _NOISE_FLAGS - {*_FOLDER_FLAGS} | {"eval_frequency"}
 _VIEW_FLAGS = {"camera", "shadow_size"}
@@ -53,10 +57,23 @@ def setting_name(obs: str, noise: str, std: float, dim: float, extra: str = "") 
     return f"{noise}{size} {extra}".strip()
 
 
-@functools.cache
-def _current_script(method: str) -> str | None:
-    path = ROOT / "algos" / f"{method}_continuous.py"
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+def noise_details(args: dict[str, Any], flags: dict[str, Any]) -> str:
+    """What follows a noise's name: a scene's scale, as in "camera 0.1", and then any other `flags`."""
+    if args["noise"] not in SCENE_KINDS:
+        return _spell(flags)
+    words = [f"{args['noise_scale']:g}"]
+    if args["noise_dynamic"]:
+        words.append("dynamic")
+    words.append(_spell({name: value for name, value in flags.items() if name not in _SCENE_FLAGS}))
+    return " ".join(words).strip()
+
+
+def _current_script(method: str, recorded_path: str) -> str | None:
+    """The hash of the script that made a run, as that file is now. If it is gone, that of the one in algos/."""
+    for path in (Path(recorded_path), ROOT / "algos" / f"{method}_continuous.py"):
+        if path.is_file():
+            return file_hash(path)
+    return None
 
 
 def describe(config: dict[str, Any]) -> dict[str, Any]:
@@ -72,13 +89,14 @@ def describe(config: dict[str, Any]) -> dict[str, Any]:
     idle = _NO_SETTING | (_VIEW_FLAGS if args["obs"] == "state" else set())  # on state, those change only a film
     run["changed"] = {k: v for k, v in args.items() if k not in idle and (k not in defaults or v != defaults[k])}
     run["own"] = set(args) - set(defaults)
-    run["clips"] = dict(zip(_FOLDER_FLAGS, config.get("clips", []), strict=False))
+    run["clips"] = {flag: clips for flag, clips in zip(_FOLDER_FLAGS, config.get("clips", []), strict=False) if clips}
     legs = [config, *config.get("resumed", [])]
     run["script"] = " ".join(dict.fromkeys(leg.get("script_sha256", "") for leg in legs))
     drawn_by = [leg.get("versions", {}).get("mujoco", "") for leg in legs if args["obs"] == "pixels"]
     run["mujoco"] = " ".join(version.rpartition(".")[0] for version in drawn_by)  # a minor version may change frames
     run["bank"] = str(args["bank_version"]) if args["background_dir"] else ""
-    run["outdated"] = bool(_current_script(method)) and run["script"] not in ("", _current_script(method))
+    current = _current_script(method, config.get("script", ""))
+    run["outdated"] = current is not None and run["script"] not in ("", current)
     return run | _training(config, run)
 
 
@@ -99,11 +117,14 @@ def _training(config: dict[str, Any], run: dict[str, Any]) -> dict[str, Any]:
     run["changed"].pop("noise_seed", None)
     differing = {name: value for name, value in before["args"].items() if value != run["args"].get(name, value)}
     hidden = {*_NO_SETTING, *_FOLDER_FLAGS, *_OOD_FLAGS, "load", "noise_seed"} - {"env_id", "exp_name"}
-    clips = [each["clips"].get("background_dir") for each in (before, run)]
-    if None in clips or clips[0] != clips[1]:
-        hidden.remove("background_dir")
-    flags = _spell({name: value for name, value in differing.items() if name not in hidden})
-    if before["noise"] not in ("none", "gaussian") and _noise_seed(before) != _noise_seed(run):
+    without_effect = from_json(EnvArgs, before["args"] | {"eval_noise": None}).unused().keys()
+    shown = {name: value for name, value in differing.items() if name not in hidden | without_effect}
+    flags = noise_details(before["args"], shown)
+    if before["args"]["background_dir"] and run["args"]["background_dir"]:
+        clips = [each["clips"].get("background_dir", each["args"]["background_dir"]) for each in (before, run)]
+        if clips[0] != clips[1]:
+            flags += f" from the clips in {printable(Path(before['args']['background_dir']).name)}"
+    if "noise_seed" not in without_effect and _noise_seed(before) != _noise_seed(run):
         flags += " with another matrix" if before["noise"] == "projection" else " with another bank"
     if before["method"] != run["method"]:
         flags += f" by {before['method']}"
@@ -127,6 +148,18 @@ def _merge_copied_folders(runs: list[dict[str, Any]]) -> None:
             run["changed"][flag] = first[run["clips"][flag]] if flag in run["clips"] else paths.get(path, path)
 
 
+def _shorten_folders(runs: list[dict[str, Any]]) -> None:
+    """Of each folder of clips, keep only as much of the path's end as tells it from the others."""
+    paths = {run["changed"][flag] for run in runs for flag in run["changed"].keys() & _FOLDER_FLAGS}
+    for length in itertools.count(1):
+        names = {path: str(Path(*Path(path).parts[-length:])) for path in paths}
+        if len(set(names.values())) == len(paths) or all(length >= len(Path(path).parts) for path in paths):
+            break
+    for run in runs:
+        for flag in run["changed"].keys() & _FOLDER_FLAGS:
+            run["changed"][flag] = names[run["changed"][flag]]
+
+
 def _obstacles(run: dict[str, Any]) -> str:
     """What, besides its task, setting and length, keeps a run from being compared with the paper."""
     found = [_spell({flag: value}) for flag, value in run["changed"].items() if flag in _TASK_FLAGS]
@@ -138,6 +171,7 @@ def _obstacles(run: dict[str, Any]) -> str:
 def label(runs: list[dict[str, Any]]) -> None:
     """Name each run's agent, setting and protocol. Flags with no known default are shown only where they vary."""
     _merge_copied_folders(runs)
+    _shorten_folders(runs)
     spelt = pd.DataFrame([run["changed"] for run in runs], dtype=object).map(repr)
     by_noise, by_method = (spelt.groupby(np.array([run[key] for run in runs])).nunique() for key in ("noise", "method"))
     by_noise = by_noise.clip(lower=spelt.where(spelt != "nan").nunique(), axis=1)  # other noises' clips count too
@@ -155,7 +189,7 @@ def label(runs: list[dict[str, Any]]) -> None:
         run["terms"] = {key: run[key] for key in plain} | noise | protocol | flags  # all but its task and its seed
         run["terms"] |= {} if run["name"] == run["method"] else {"exp_name": run["name"]}
         run["flags"] = _spell(flags)
-        run["extra"] = _spell(noise)
+        run["extra"] = noise_details(run["args"], noise)
         run["protocol_flags"] = _spell(protocol)
         run["isolated"] = bool(run["changed"].get("isolated"))
         run["full_label"] = _agent(run, flags)

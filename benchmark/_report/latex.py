@@ -25,6 +25,7 @@ _SYMBOLS = {
     "±": r"$\pm$",
     "−": "$-$",
     "†": r"\dag{}",
+    "‡": r"\ddag{}",
 }
 _SYMBOLS |= {character: "\\" + character for character in "&%$#_{}"}
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi"

@@ -3,7 +3,7 @@
 import csv
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from scipy import stats
 from tqdm import tqdm
 
 from common import EnvArgs, RunError
+from common.flags import Kind
 from common.run.config import read_config
 
 from . import folders, labels
@@ -32,7 +33,7 @@ def read_runs(root: Path) -> pd.DataFrame:
     """A row for every run folder under `root`. Only those whose status is "finished" have scores."""
     runs, damaged = [], []
     for folder in tqdm(list(folders.find(root)), "reading runs", unit="run", disable=None):
-        where = {"folder": printable(folder.relative_to(root))}
+        where = {"folder": printable(folder.relative_to(root)), "path": folder}
         try:
             os.listdir(folder)
         except OSError as error:
@@ -48,7 +49,7 @@ def read_runs(root: Path) -> pd.DataFrame:
     labels.label(runs)
     _mark_duplicates(runs)
     columns = ["folder", "status", *CELL, "seed", *_FACTS, *MEASURES, "script", *BASELINES, "return_over_run"]
-    return pd.DataFrame(runs + damaged, columns=[*columns, "mujoco", "bank", "outdated", "curve", "terms"])
+    return pd.DataFrame(runs + damaged, columns=[*columns, "mujoco", "bank", "outdated", "curve", "terms", "path"])
 
 
 def versions(texts: pd.Series) -> int:
@@ -64,25 +65,30 @@ def _mark_duplicates(runs: list[dict[str, Any]]) -> None:
             if first is not run:
                 same = np.array_equal(first["curve"]["return"], run["curve"]["return"])
                 kind = "a copy of it" if same else "a different run with its seed; remove one"
-                kind += ". Runs from --load have the seed of the agent that they load" * bool(run["training"])
+                if run["training"]:
+                    kind += ". Runs from --load have the seed of the agent that they load"
                 run["status"] = f"duplicate: {first['folder']} is counted, and {run['folder']} is {kind}"
 
 
-def summarise(runs: pd.DataFrame) -> pd.DataFrame:
-    """A row per cell: each measure's mean and interval over seeds, and the paper's return if the setting is its own."""
-    finished = runs[runs.status == "finished"].astype(dict.fromkeys([*MEASURES, *BASELINES], float))
-    groups = finished.groupby(CELL, sort=False)
+def over_seeds(runs: pd.DataFrame, measures: list[str]) -> pd.DataFrame:
+    """A row per cell, with each measure's mean and interval."""
+    groups = runs.astype(dict.fromkeys(measures, float)).groupby(CELL, sort=False)
     scripts = np.maximum(groups.script.agg(versions), groups.mujoco.agg(versions))
     cells = groups[_FACTS].first().assign(seeds=groups.size(), scripts=scripts)
-    for name in [*MEASURES, *BASELINES]:
+    for name in measures:
         cells[name] = groups[name].mean()
         cells[f"{name}_ci95"] = half_width(groups[name].std(), groups[name].count())
+    return cells.reset_index()
+
+
+def summarise(runs: pd.DataFrame) -> pd.DataFrame:
+    """The finished runs' cells, each with the paper's return if the setting is the paper's."""
+    cells = over_seeds(runs[runs.status == "finished"], [*MEASURES, *BASELINES])
     keys = ["obs", "setting", "env_id", "method"]
     paper = read_paper().set_index(keys)[["return", "return_ci95"]].set_axis(["paper", "paper_ci95"], axis=1)
-    cells = cells.reset_index()
     published = cells.assign(setting=plain_settings(cells))
     cells = cells.join(published[cells.as_published.astype(bool)].join(paper, on=keys)[paper.columns])
-    return _ordered(cells[sorted(cells.columns, key=lambda name: "_raw" in name)])  # released columns keep their places
+    return ordered(cells[sorted(cells.columns, key=lambda name: "_raw" in name)])  # released columns keep their places
 
 
 def plain_settings(table: pd.DataFrame) -> list[str]:
@@ -96,12 +102,11 @@ def read_paper() -> pd.DataFrame:
     paper = paper.rename(columns={"algo": "method", "mean": "return", "ci95": "return_ci95"})
     paper["setting"] = plain_settings(paper)
     paper = paper.assign(agent=paper.method, protocol=paper.obs + ", as published", flags="", extra="", isolated=False)
-    return _ordered(paper.assign(**dict.fromkeys(MEASURES[1:], np.nan)))
+    return ordered(paper.assign(**dict.fromkeys(MEASURES[1:], np.nan)))
 
 
-def _ordered(cells: pd.DataFrame) -> pd.DataFrame:
-    noises = ["none", "gaussian", "projection", "image-gray", "image", "video-gray", "video"]
-    ranks = {"method": METHODS, "noise": noises}
+def ordered(cells: pd.DataFrame) -> pd.DataFrame:
+    ranks = {"method": METHODS, "noise": get_args(Kind)}
 
     def key(column: pd.Series) -> pd.Series:
         order = ranks.get(str(column.name))

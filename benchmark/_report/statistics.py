@@ -18,11 +18,16 @@ def difference(a: Sequence[np.ndarray], b: Sequence[np.ndarray] = ()) -> tuple[f
     mean = (sum(task.mean() for task in a) - sum(task.mean() for task in b)) / len(a)
     seeds = np.array([len(task) for task in (*a, *b)])
     variances = np.array([task.var(ddof=1) for task in (*a, *b)]) / seeds / len(a) ** 2  # each one's share
+    return mean, *welch_interval(mean, variances, seeds)
+
+
+def welch_interval(total: float, variances: np.ndarray, seeds: np.ndarray) -> tuple[float, float]:
+    """The 95% interval of a sum of independent means, from the variance of each and the seeds behind it."""
     if not variances.any():
-        return mean, mean, mean
+        return total, total
     freedom = variances.sum() ** 2 / (variances**2 / (seeds - 1)).sum()  # Welch and Satterthwaite
     half_width = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
-    return mean, mean - half_width, mean + half_width
+    return total - half_width, total + half_width
 
 
 def verdict(low: float, high: float, margin: float = 0) -> str:
@@ -30,10 +35,14 @@ def verdict(low: float, high: float, margin: float = 0) -> str:
     if high - low < 1e-9:  # seeds that do not differ at all say nothing of how far others might
         return "open"
     if margin:
-        holds, contradicted = -margin < low and high < margin, low > margin or high < -margin
+        holds = -margin < low and high < margin
+        is_contradicted = low > margin or high < -margin
     else:
-        holds, contradicted = low > 0, high < 0
-    return "holds" if holds else "contradicted" if contradicted else "open"
+        holds = low > 0
+        is_contradicted = high < 0
+    if holds:
+        return "holds"
+    return "contradicted" if is_contradicted else "open"
 
 
 def iqm(*tasks: np.ndarray) -> Any:

@@ -80,8 +80,10 @@ def _mixed(arms: list[_Group], tasks: list[str]) -> str:
 def _judge(claim: str, relation: str, measure: str, a: _Group, b: _Group | None, isolate: bool) -> Iterator[dict]:
     """Rows of findings.csv, for the tasks with enough seeds. `isolate` takes DF from an isolated run's own encoder."""
     arms = [a, b] if b else [a]
-    second_encoder = [isolate and measure == "df" and arm.first.isolated for arm in arms]
-    scores = [_scores(arm, measure + "_isolated" * second) for arm, second in zip(arms, second_encoder, strict=True)]
+    scores = []
+    for arm in arms:
+        is_of_second_encoder = isolate and measure == "df" and arm.first.isolated
+        scores.append(_scores(arm, "df_isolated" if is_of_second_encoder else measure))
     margin = (0.1 if measure.startswith("df") else 100) if relation == "≈" else 0
     same_noise = not b or a.first.setting == b.first.setting
     names = [arm.first.agent if same_noise else f"{arm.first.agent} on {arm.first.setting}" for arm in arms]
@@ -95,7 +97,8 @@ def _judge(claim: str, relation: str, measure: str, a: _Group, b: _Group | None,
     alone = [[task] for task in shared if task not in on_dmc and not margin]
     for tasks in filter(None, [on_dmc, *alone]):
         samples = [[each[task] for task in tasks] for each in scores]
-        row["difference"], row["low"], row["high"] = _, low, high = statistics.difference(*samples)
+        difference, low, high = statistics.difference(*samples)
+        row |= {"difference": difference, "low": low, "high": high}
         never_score = margin == 100 and all(sample.mean() < _NO_SCORE for arm in samples for sample in arm)
         row["verdict"] = "open" if never_score else statistics.verdict(low, high, margin)
         seeds = sorted({len(sample) for arm in samples for sample in arm})

@@ -4,7 +4,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from . import comparison, figures
-from .document import Document, estimate, literal
+from .document import Document, literal
 from .figures import TITLES
 from .findings import findings
 from .folders import BASELINES, FULL_LENGTH, MEASURES
@@ -32,7 +32,8 @@ class Report(Document):
             caption = f"On {literal(shared[0])}, with 95% intervals over seeds."
         if dropped := sorted(set(cells.env_id) - set(shared)):
             caption += f" Left out, as some entry lacks them or they are not DMC's: {literal(', '.join(dropped))}."
-        caption += _ISOLATED * ("df_isolated" in measures)
+        if "df_isolated" in measures:
+            caption += _ISOLATED
         self.picture(title, figures.lines(results, x) if x else figures.bars(results), caption)
 
     def noise_views(self, cells: pd.DataFrame) -> None:
@@ -94,18 +95,8 @@ class Report(Document):
         self.parts.append(f"### Per task: {literal(name)}")
         self.curves(name, cells, runs)
         shown = [measure for measure in [*MEASURES, "paper", *BASELINES] if cells[measure].notna().any()]
-        rows: list[list[str]] = []
-        best = set()
-        for _, task in cells.groupby("env_id", sort=False):
-            for column, measure in enumerate(shown, start=3):
-                if measure in _CONTESTED:
-                    leaders = comparison.leaders(task[measure], task[f"{measure}_ci95"])
-                    best |= {(len(rows) + index, column) for index in leaders}
-            for _, cell in task.iterrows():
-                seeds = f"{cell.seeds}†" if cell.scripts > 1 else str(cell.seeds)
-                rows.append([cell.env_id, cell.agent, seeds, *(estimate(cell, measure) for measure in shown)])
-        header = ["task", "method", "seeds", *(TITLES[measure] for measure in shown)]
-        self.results_table(f"results {name}", Table(header, rows, best, labels=2, notes=comparison.notes(cells)))
+        headings = {measure: TITLES[measure] for measure in shown}
+        self.results_table(f"results {name}", comparison.by_method(cells, headings, _CONTESTED))
         for measure in ("return", "df"):
             if measure in shown:
                 self.results_table(f"{measure} table {name}", comparison.by_task(cells, measure), shown=False)
@@ -128,7 +119,7 @@ class Report(Document):
         )
         if outdated := sorted(set(runs.method[finished & runs.outdated.eq(True)])):
             self.notice(
-                f"Some runs of {', '.join(outdated)} came from another version of the script than the one in algos/. "
+                f"Some runs of {', '.join(outdated)} came from another version of the script than today's. "
                 "To redo them, repeat their sweep with --redo."
             )
         if not finished.all():
@@ -147,10 +138,8 @@ class Report(Document):
                 for name, rows in group.groupby("setting", sort=False):
                     self.setting(str(name), rows, by_setting.get_group((protocol, name)))
                     bar.update()
-        self.csv(
-            "runs.csv",
-            runs.assign(agent=runs.full_label).drop(columns=[*HELPERS, "outdated", "curve", "terms", "mujoco", "bank"]),
-        )
+        hidden = [*HELPERS, "outdated", "curve", "terms", "mujoco", "bank", "path"]
+        self.csv("runs.csv", runs.assign(agent=runs.full_label).drop(columns=hidden))
         self.csv("summary.csv", cells.assign(agent=cells.full_label).drop(columns=HELPERS))
 
     def paper(self) -> None:

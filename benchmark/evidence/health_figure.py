@@ -31,7 +31,7 @@ def _main(runs: list[Path], /, out: Path = Path("health.png")) -> None:
             axes = grid[tag.replace("pos", "neg")]
             axes.plot(curve, "--" if tag == "eval/pos" else "-", color=f"C{index}", label=description["agent"])
     for tag, axes in grid.items():
-        axes.set(title=_PANELS[tag], xlabel="step" * tag.startswith("losses"))
+        axes.set(title=_PANELS[tag], xlabel="step" if tag.startswith("losses") else "")
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), major_locator=MaxNLocator(3))
     figure.legend(*grid["eval/return"].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(out, dpi=130)

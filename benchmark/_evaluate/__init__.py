@@ -1,0 +1,3 @@
+"""The parts of evaluate.py."""
+
+import _shared  # noqa: F401  # finds common/
