@@ -50,9 +50,6 @@ class AnyReplay(Protocol):
     def append(self, rows: dict[str, Tensor]) -> None:
         """Write these rows as they are, from number `row_count` on."""
 
-    def sample(self, batch_size: int, rng: torch.Generator) -> Any:
-        """A batch that has `obs`."""
-
 
 def require_contract(thing: object, contract: type) -> None:
     methods = [name for name in vars(contract) if not name.startswith("_")]

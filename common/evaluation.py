@@ -118,6 +118,7 @@ class Evaluator:
             self._settings["_ood"] = _Setting(make_envs(args, noises["_ood"]), together, args.ood_kind != "none")
         self.backgrounds = list_banks([noise, *noises.get("_ood", [])])
         self.folders = [folder and fingerprint(folder) for folder in (args.background_dir, args.eval_background_dir)]
+        self.examples: torch.Tensor | None = None  # 16 observations of the latest ID evaluation
         self._filmed: dict[str, Envs] = {}
         self._check_sizes()
         if args.capture_video:
@@ -157,6 +158,8 @@ class Evaluator:
             seed = stream_seed(self.args.seed, f"evaluation{suffix}", step)
             row[f"return{suffix}"], observations, clean = self._play(envs, policy, seed)
             anchors = _Anchors(observations, clean, noise, stream_seed(seed, "df"))
+            if not suffix:
+                self.examples = torch.tensor(anchors.sample(16).observations)
             if isinstance(noise, SceneNoise):
                 anchors = _redrawn(anchors)
             for which, encoder in encoders.items():

@@ -15,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .noise import Noise
+
 # Objects of these packages log or simulate. What they hold has no bearing on learning, or is seen to elsewhere.
 _SERVICES = [__package__, "torch.utils.tensorboard", "tensorboard", "tensorboardX", "wandb", "mlflow", "tqdm", "csv"]
 _SERVICES += ["logging", "threading", "multiprocessing", "io", "_io", "_csv", "pathlib", "enum", "typing"]
@@ -60,6 +62,8 @@ class Snapshot:
             return thing.__module__ == self.script.__name__
         if isinstance(thing, tuple):
             return bool(thing)
+        if isinstance(thing, Noise):  # which a curriculum may change
+            return True
         if any(f"{type(thing).__module__}.".startswith(f"{package}.") for package in _SERVICES):
             return False
         holders = (Tensor, np.ndarray, dict, list, deque, set, Iterator, CellType, MethodType, *GENERATORS)

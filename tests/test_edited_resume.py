@@ -67,6 +67,19 @@ SAVED = {
     },
     "a global": {GLOBAL: "COUNT = 0", UPDATE: "global COUNT\nCOUNT += 1\n" + SCALE.format("COUNT")},
     "a generator": {AGENT: "self.draws = np.random.default_rng(0)", UPDATE: SCALE.format("self.draws.random()")},
+    "CleanRL's random actions": {
+        BEFORE_LOOP: "envs.single_action_space.seed(0)",
+        "        obs, reward, terminated": "action[0] = envs.single_action_space.sample()",
+    },
+    "gradients that add up": {
+        AGENT: "self.extra = torch.zeros(1).requires_grad_()",
+        UPDATE: "self.extra.sum().backward()\n" + SCALE.format("self.extra.grad"),
+    },
+    "a frozen weight": {
+        AGENT: "self.n = 0",
+        UPDATE: "self.n += 1\nif self.n == 45: self.target_critics.q1[0].bias.requires_grad_(True)\n"
+        + SCALE.format("(1 + self.target_critics.q1[0].bias.requires_grad)"),
+    },
     "the global streams": {UPDATE: SCALE.format("np.random.rand() * __import__('random').random()")},
 }
 REFUSED = {
@@ -76,6 +89,9 @@ REFUSED = {
     "envs": {"        # Round the run's": "envs = __import__('gymnasium').wrappers.vector.NormalizeReward(envs)"},
     "agent.turns": {AGENT: "self.turns = __import__('itertools').cycle([1, 2, 3])", UPDATE: "next(self.turns)"},
     "agent.optimizers['critic']": {UPDATE: "self.optimizers['critic'] = Adam(self.critics.parameters())"},
+    "noise": {"        run.open(agent": "evaluator.noise = noise", IN_LOOP: "evaluator.noise.std *= 0.99"},
+    "first_reward": {IN_LOOP: "if not step: first_reward = reward.max()\nreward = reward + first_reward"},
+    "agent.actor.net.6": {IN_LOOP: "if step == 50: agent.actor.net.append(nn.Linear(2, 2))"},
     "replay.rows['reward']": {IN_LOOP: "replay.rows['reward'] *= 0.99"},
 }
 
@@ -159,6 +175,15 @@ def test_a_variable_that_only_logs_can_be_exempted_after_the_fact(tmp_path, monk
         start(tmp_path / "run")
     edited_copy("sac", tmp_path, monkeypatch, edits | {"NOT_SAVED = [": "NOT_SAVED = ['best', "})
     assert_same_run(start(tmp_path / "run"), start(tmp_path / "unbroken"))
+
+
+def test_a_sample_may_take_and_return_other_things(tmp_path, monkeypatch):
+    edits = {
+        "def sample(self, batch_size: int,": "def sample(self, beta, batch_size: int,",
+        "return Batch(": "return slot, Batch(",
+    }
+    edited_copy("sac", tmp_path, monkeypatch, edits | {"batch = replay.sample(": "_, batch = replay.sample(0.4, "})
+    assert len(checkpoint(start(tmp_path / "run"))["witness"]["obs"]) == 16
 
 
 def test_the_replays_own_names_are_free_and_a_missing_one_is_named(tmp_path, monkeypatch):

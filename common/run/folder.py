@@ -69,6 +69,7 @@ class Run(ExitStack):
         require_contract(replay, AnyReplay)
         self._agent = agent
         self._replay = replay
+        self._evaluator = evaluator
         config: dict[str, Any] = {
             "format": FORMAT,
             "method": self._method,
@@ -81,7 +82,7 @@ class Run(ExitStack):
         if self.args.load and not self._begun():
             loaded_step = self._load(self.args.load)["step"]
             config["loaded"] = read_config(self.args.load) | {"step": loaded_step}
-        self._state = State(agent, replay, not_saved)
+        self._state = State(agent, replay, envs, not_saved)
         self._storage = self.enter_context(closing(Storage(self.folder)))
         self._pieces = Pieces(replay, self._storage)
 
@@ -156,8 +157,13 @@ class Run(ExitStack):
 
     def _resume(self) -> None:
         self._saved_state = read_tensors(self.folder / "checkpoint.pt").get("state", {})
-        self._restore_state(with_replay=False)  # before the weights are checked, as it may bear on what they compute
-        checkpoint = self._load(self.folder)
+        lost = self._restore_state(with_replay=False)  # first, as it may bear on what the weights compute
+        try:
+            checkpoint = self._load(self.folder)
+        except RunError as error:
+            if self._saved_state.get("lost"):  # such as a layer that training added
+                raise self._refusal(lost) from error
+            raise
         self.first_step = step = checkpoint["step"]
         self.evaluations = checkpoint["evaluations"]
         self._pieces.ranges = checkpoint["pieces"]
@@ -178,8 +184,18 @@ class Run(ExitStack):
         self._pieces.read()
         lost = self._restore_state(with_replay=True) + self._altered_rows()
         if lost:
-            raise RunError(f"{self.folder} cannot be resumed, because {_explain(lost)}")
+            raise self._refusal(lost)
         self._drop_last_evaluation_if_extra()
+        if step:
+            self.push(self._explain_unset_variable)
+
+    def _refusal(self, lost: list[str]) -> RunError:
+        return RunError(f"{self.folder} cannot be resumed, because {_explain(lost)}")
+
+    def _explain_unset_variable(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """A variable that the loop sets only once cannot be watched, but a resumed run fails where it needs it."""
+        if isinstance(error, UnboundLocalError):
+            raise self._refusal(re.findall(r"'(\w+)'", str(error))) from error
 
     def _restore_state(self, with_replay: bool) -> list[str]:
         return self._state.restore(self._saved_state, with_replay) if self._saved_state else []
@@ -228,9 +244,9 @@ class Run(ExitStack):
             earlier_legs = [leg for leg in self._config.get("compiled", []) if leg[0] < self.first_step]
             self._config["compiled"] = [*earlier_legs, [self.first_step, step]]
             self._write_config()
-        if self._replay.transition_count:
-            obs = self._replay.sample(16, torch.Generator()).obs
-            self._witness = witness(self._agent, obs.contiguous())
+        obs = self._witness.get("obs", self._evaluator.examples)
+        if obs is not None:
+            self._witness = witness(self._agent, obs)
 
         may_go_on = step < self.args.total_timesteps or self.args.keep_replay
         self._saved_state = self._state.capture(with_replay=may_go_on)

@@ -1,8 +1,8 @@
 """What training changes besides the weights, Adam's moments and the replay's rows.
 
-An edited script may hold anything: a scheduler, a second optimiser, a running mean. Whatever the agent, the replay or
-the script's globals held when the run was opened is saved if it has changed, and so are new numbers, arrays and
-containers of them. Any other change is noted by name, so that a resume can be refused.
+An edited script may hold anything: a scheduler, a second optimiser, a running mean. Whatever the agent, the replay,
+the action spaces or the script's globals held when the run was opened is saved if it has changed, and so are new
+numbers, arrays and containers of them. Any other change is noted by name, so that a resume can be refused.
 """
 
 from collections import OrderedDict, defaultdict, deque
@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.vector import VectorEnv
 from torch import Tensor
 
 from ..contract import AnyAgent, AnyReplay, script_of
@@ -24,16 +25,18 @@ _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float)}  # 
 class State:
     """Make it before any training or resuming. `exempt` names what may change without being saved."""
 
-    def __init__(self, agent: AnyAgent, replay: AnyReplay, exempt: Sequence[str]):
+    def __init__(self, agent: AnyAgent, replay: AnyReplay, envs: VectorEnv, exempt: Sequence[str]):
         self._agent = agent
         self._replay = replay
         self._exempt = exempt
         weights = {f"agent.{name}": weight for name, weight in agent.state_dict(keep_vars=True).items()}
         moments = [optimizer.state for optimizer in agent.optimizers.values()]
         roots = weights | {"agent": agent, "replay": replay, "script": script_of(agent)} | global_streams()
+        roots |= {"envs.action_space": envs.action_space, "envs.single_action_space": envs.single_action_space}
         self._start = Snapshot(roots, script_of(agent), [*weights.values(), *moments, *replay.rows.values()])
-        tensors = {name: thing for name, thing in self._start.objects.items() if isinstance(thing, Tensor)}
-        self._trainable = {name: tensor.requires_grad for name, tensor in tensors.items()}
+        objects = self._start.objects.items()
+        self._leaves = {name: thing for name, thing in objects if isinstance(thing, Tensor) and thing.is_leaf}
+        self._was_trainable = {name: leaf.requires_grad for name, leaf in self._leaves.items()}
         self._frames: list[FrameType] = []
 
     def is_exempt(self, name: str) -> bool:
@@ -72,7 +75,6 @@ class State:
         """Plain data for a checkpoint: the changes by object, and the names of those that cannot be saved."""
         changes: dict[str, Any] = {}
         lost = list(self._changed_variables())
-        lost += [name for name, was in self._trainable.items() if self._start.objects[name].requires_grad != was]
         for name, before in self._start.contents.items():
             thing = self._start.objects[name]
             if self.is_exempt(name) or (_is_the_replays(name) and not with_replay):
@@ -92,7 +94,19 @@ class State:
             except TypeError:
                 lost.append(name)
         lengths = [self._replay.capacity, self._replay.size]
-        return {"changes": changes, "lost": self._outermost(lost), "lengths": lengths}
+        captured = {"changes": changes, "lost": self._outermost(lost), "lengths": lengths}
+        return captured | self._gradients() if with_replay else captured
+
+    def _gradients(self) -> dict[str, Any]:
+        """Which tensors have been frozen or thawed, and the gradients, which an edit may sum over several updates."""
+        trainable = {}
+        grads = {}
+        for name, leaf in self._leaves.items():
+            if leaf.requires_grad != self._was_trainable[name]:
+                trainable[name] = leaf.requires_grad
+            if leaf.grad is not None:
+                grads[name] = leaf.grad.detach().clone()
+        return {"trainable": trainable, "grads": grads}
 
     def _changed_entries(self, name: str, before: dict, now: dict, lost: list[str]) -> dict[str, list]:
         """The unchanged entries are left to the script, which may have been edited or given other flags."""
@@ -128,6 +142,8 @@ class State:
             return "tensor", value.detach().clone(), value.device.type == self._agent.device.type
         if kind is np.ndarray or isinstance(value, np.generic):
             return "array", torch.from_numpy(np.array(value)), kind is np.ndarray
+        if kind is np.random.Generator and type(value.bit_generator) is np.random.PCG64:  # as from default_rng
+            return "generator", self._encode(value.bit_generator.state)
         if kind is deque:
             return "deque", self._encode(list(value)), value.maxlen
         if kind is defaultdict and value.default_factory in _FACTORIES.values():
@@ -149,7 +165,16 @@ class State:
                 self._apply(name, change, saved["lengths"])
             except (LookupError, ValueError):  # the script has changed, or the run's length has
                 lost.append(name)
+        if with_replay:
+            self._restore_gradients(saved)
         return self._outermost(lost)
+
+    def _restore_gradients(self, saved: dict[str, Any]) -> None:
+        for name, leaf in self._leaves.items():
+            if name in saved.get("trainable", {}):
+                leaf.requires_grad_(saved["trainable"][name])
+            if name in saved.get("grads", {}):
+                leaf.grad = saved["grads"][name].to(leaf.device, copy=True)
 
     def _apply(self, name: str, change: dict[str, Any], lengths: list[int]) -> None:
         thing = self._start.objects[name]
@@ -187,6 +212,10 @@ class State:
                 return tensor.to(self._agent.device if is_on_device else "cpu", copy=True)
             case "array", tensor, is_array:
                 return tensor.numpy().copy() if is_array else tensor.numpy()[()]
+            case "generator", state:
+                generator = np.random.default_rng()
+                generator.bit_generator.state = self._decode(state)
+                return generator
             case "deque", items, maxlen:
                 return deque(self._decode(items), maxlen)
             case "defaultdict", entries, factory:
