@@ -28,6 +28,11 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
 
 
+def python_block(page, word):
+    (block,) = [block for block in blocks(page, "python") if word in block]
+    return block
+
+
 def scaled_down(line):
     line = line.partition("  #")[0]
     if "_continuous" in line and line.startswith("python"):
@@ -36,7 +41,7 @@ def scaled_down(line):
         return line if "--load" in line else f"{line} {small} {'--filter-steps 2000' * ('--obs-filter' in line)}"
     if line.startswith("benchmark/sweep.sh quick"):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
-    if line.startswith("benchmark/sweep.sh"):
+    if line.startswith("benchmark/sweep.sh") and "runs/tiny" not in line:
         return re.sub(r"(sweep\.sh \S+)", r"\1 --dry-run", line) + " >/dev/null"
     if "exact_metric.py" in line or "kill_trial.py" in line:
         return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
@@ -79,7 +84,7 @@ def test_from_a_copy_to_a_papers_table(shell, tmp_path):
     small = "--total-timesteps 2500 --learning-starts 10 --replay-ratio 0.01 --batch-size 8 --eval-episodes 1"
     for line in blocks(REUSE, "bash")[0].splitlines():
         shell(f"{line} --envs cartpole-swingup --seeds 0 1 -- {small}" if "sweep" in line else scaled_down(line))
-    shell(f"python -c {shlex.quote(blocks(REUSE, 'python')[0])}")
+    shell(f"python -c {shlex.quote(python_block(REUSE, 'load_agent'))}")
     preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(preamble + blocks(REUSE, "latex")[0] + r"\end{document}")
     shell("pdflatex -halt-on-error paper.tex")
@@ -113,9 +118,34 @@ def test_the_names_that_the_primer_links_to_are_in_their_scripts():
 
 
 def test_the_stable_baselines_example():
-    example, names = blocks(REUSE, "python")[1], {}
+    example, names = python_block(REUSE, "latent_pi"), {}
     exec(example.replace("20_000", "120").replace("range(10)", "range(1)"), names)
     assert names["model"]._n_updates == 20 and names["neg"] > names["pos"] > 0 and 0 < names["raw"] < 1
+
+
+def test_a_method_inside_stable_baselines_trains_its_encoder_and_its_model():
+    example, names = python_block(REUSE, "class SimSR"), {}
+    exec(example.replace("6_000", "120"), names)
+    method, model = names["method"], names["model"]
+    assert method.encoder is model.critic.features_extractor
+    for network in (method.encoder, method.transition):
+        assert {int(method.optimizer.state[weight]["step"]) for weight in network.parameters()} == {20}
+
+
+@pytest.mark.renders
+def test_the_pretrained_encoder_recipe(tmp_path, monkeypatch, backgrounds, capsys):
+    """A stand-in for the model sees nothing but the background, in a corner of each frame."""
+
+    def model(frames):
+        assert frames.shape[1:] == (3, 84, 84) and frames.abs().max() < 3
+        return SimpleNamespace(pooler_output=frames[:, :, 0, 0])
+
+    hub = SimpleNamespace(from_pretrained=lambda name: SimpleNamespace(eval=lambda: model))
+    monkeypatch.setitem(sys.modules, "transformers", SimpleNamespace(AutoModel=hub))
+    example = python_block(ROOT / "docs/generalisation.md", "dinov2")
+    exec(example.replace("backgrounds/real", str(backgrounds)).replace("range(100)", "range(40)"), {})
+    corner, whole_frame = map(float, capsys.readouterr().out.split())
+    assert abs(corner) < 0.1 and whole_frame > 0
 
 
 def test_the_denoising_example():
@@ -135,7 +165,7 @@ def test_a_noise_of_ones_own(tmp_path, monkeypatch):
 
 
 def test_a_task_of_ones_own(shell, tmp_path):
-    (tmp_path / "slider.py").write_text(blocks(REUSE, "python")[2])
+    (tmp_path / "slider.py").write_text(python_block(REUSE, "class Slider"))
     shell(f"{blocks(REUSE, 'bash')[1].strip()} {SMALL} --action-repeat 1 --run-dir run")
     assert 0 < float(evaluations(tmp_path / "run")[-1]["return"]) < 50
 
@@ -153,7 +183,7 @@ def test_weights_and_biases(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "wandb", SimpleNamespace(init=init))
     monkeypatch.chdir(tmp_path)
     small = "40, learning_starts=40, action_repeat=50, num_envs=2, batch_size=8, eval_episodes=1"
-    exec(blocks(REUSE, "python")[3].replace("20_000", small), {})
+    exec(python_block(REUSE, "wandb").replace("20_000", small), {})
     assert seen[0][1:] == (True, 0) and seen[1]["eval/df"] == [0, 40]
 
 
