@@ -59,14 +59,14 @@ class Args(RunArgs):  # RunArgs adds the flags of the task, the noise and the ma
     c_t: float = 0.99  # weight of the successors' distance in the metric
     reward_range: float = AUTO  # largest reward minus smallest; on DMC, the action repeat
     metric_loss: Literal["huber", "mse"] = "mse"  # the loss between a distance and its target
-    target_trick: bool = False  # take the partner's latent, and P's input, from the target encoder
+    target_trick: bool = False  # in the metric loss, take z̃ and P's input from the target encoder
     deterministic_model: bool = False  # the transition model predicts a mean alone
-    model_lr: float = 1e-3  # learning rate of the latent models
-    weight_decay: float = 1e-7  # of the latent models
+    model_lr: float = 1e-3  # learning rate of the transition and reward models
+    weight_decay: float = 1e-7  # of the transition and reward models
     isolated: bool = False  # plain SAC acts, and a second encoder learns from the metric alone
     isolated_zp: bool = False  # with --isolated, let ZP train the second encoder too
 
-    # With --isolated, the next three apply to the second encoder, and the agent keeps SAC's.
+    # With --isolated, the next three flags set the second encoder. The agent uses SAC's defaults.
     layer_norm: bool = AUTO  # LayerNorm before the max norm: off for state, on for pixels
     latent_dim: int = 50  # size of the latent z
     learning_rate: float = 1e-3  # of the encoder, the actor and the critics
@@ -78,7 +78,7 @@ class Args(RunArgs):  # RunArgs adds the flags of the task, the noise and the ma
     alpha: float = 0.1  # initial temperature
     alpha_lr: float = 1e-4  # learning rate of the temperature
     total_timesteps: int = 2_050_000  # actions taken, over all environments; 0 only evaluates
-    learning_starts: int = 1000  # steps of uniform actions, followed by as many updates
+    learning_starts: int = 1000  # steps of random actions, before the first update
     replay_ratio: float = 0.2  # updates per step
     batch_size: int = 128  # transitions per update
     buffer_size: int = 1_000_000  # transitions in replay
@@ -87,7 +87,7 @@ class Args(RunArgs):  # RunArgs adds the flags of the task, the noise and the ma
     exp_name: str = METHOD  # the name that the report groups runs by
 
     # Not in the paper, and off by default.
-    obs_filter: Literal["none", "whiten", "cca"] = "none"  # a fixed linear filter on the state
+    obs_filter: Literal["none", "whiten", "cca"] = "none"  # a linear filter; see docs/beyond.md
     filter_steps: int = 20_000  # steps that fit the filter, on top of --total-timesteps
     image_shift: int = 0  # shift each update's frames at random, by up to this many pixels
 
@@ -121,7 +121,7 @@ def metric_bound(args: Args) -> float:
 
 
 def zp_loss(mu: Tensor, sigma: Tensor, next_z: Tensor) -> Tensor:
-    """Self-prediction (ZP): −log N(next_z; μ, σ²) less its constant, averaged over coordinates."""
+    """Self-prediction (ZP): −log N(next_z; μ, σ²) without its constant, averaged over coordinates."""
     return (0.5 * ((mu - next_z) / sigma).square() + sigma.log()).mean()
 
 
@@ -160,7 +160,7 @@ def squash(x: Tensor, low: float, high: float) -> Tensor:
 
 
 class Representation(nn.Module):
-    """Trains an encoder by the method's losses. It owns any latent models, and the optimiser."""
+    """Trains an encoder by the method's losses. It owns the method's other networks, and the optimiser."""
 
     def __init__(self, encoder: nn.Module, target_encoder: nn.Module, action_dim: int, args: Args):
         super().__init__()
@@ -230,7 +230,7 @@ class Representation(nn.Module):
             losses["zp"] = (args.zp_coef, zp_loss(self.max_norm(mu), sigma, next_z))
 
         if args.rp_coef:  # (R(ẑ′) − r)²
-            if args.isolated_zp:  # what does ZP add to the metric, without RP?
+            if args.isolated_zp:  # should only ZP, and not RP, train the second encoder?
                 mu, sigma = self.predict(z.detach(), batch.action)
             successor = mu
             if not args.deterministic_model:
@@ -360,10 +360,11 @@ class Replay:
 
     A row holds a frame, and the action, reward and termination that led to it. The environments
     take turns to write, so a row also holds `back`: how many rows earlier the previous frame of
-    its episode lies. An episode's first frame has back = 0, so a stack that reaches it repeats it.
+    its episode lies. An observation is a stack of an episode's latest frames. The first frame has
+    back = 0, so early in an episode the stack is filled with copies of that frame.
 
-    Every other row ends a transition, and `ends` lists those rows. Both `rows` and `ends` are
-    rings: when one is full, its oldest entry is overwritten.
+    Each row with back > 0 ends a transition, and `ends` lists those rows. Both `rows` and `ends`
+    are rings: when one is full, its oldest entry is overwritten.
     """
 
     def __init__(self, envs: Envs, capacity: int, device: torch.device):
@@ -374,7 +375,10 @@ class Replay:
 
         shortest_episode = envs.metadata.get("episode_steps", 1)
         first_frames = capacity // shortest_episode
-        spare_rows = 2 * envs.num_envs * (self.reach + 2)  # which the oldest transitions reach
+        # Spare rows keep the earlier frames of the oldest transitions. In one step, an environment
+        # writes at most two rows: an episode's last frame, and the next episode's first.
+        spare_steps = self.reach + 2  # with a margin
+        spare_rows = 2 * envs.num_envs * spare_steps
         self.size = capacity + first_frames + spare_rows
 
         example_row = {
@@ -505,7 +509,7 @@ class Agent(nn.Module):
         latent_dim = args.latent_dim
         learning_rate = args.learning_rate
         norm = normalisation(args)
-        if args.isolated:  # the agent is plain SAC, and those three are for a second encoder
+        if args.isolated:  # the acting agent is plain SAC, so it uses SAC's defaults instead
             latent_dim = 50
             learning_rate = 1e-3
             norm = [nn.LayerNorm(latent_dim)] if args.obs == "pixels" else []
@@ -513,7 +517,8 @@ class Agent(nn.Module):
         self.actor = Actor(self.encoder.head, latent_dim, action_dim, args.hidden_dim)
         self.critics = Critics(latent_dim, action_dim, args.hidden_dim)
         self.log_alpha = nn.Parameter(torch.tensor(math.log(args.alpha)))
-        self.encoders: dict[str, nn.Module] = {"": self.encoder}  # eval.csv's column "df" + key
+        # The encoders whose DF is measured. Each key is the suffix of a column in eval.csv.
+        self.encoders: dict[str, nn.Module] = {"": self.encoder}
 
         self.averaged: list[tuple[nn.Module, nn.Module, float]] = []  # (target, online, rate)
         self.target_encoder = self.make_target(self.encoder, args.encoder_tau)
@@ -563,7 +568,7 @@ class Agent(nn.Module):
         return action.cpu()
 
     def update(self, batch: Batch) -> dict[str, Tensor]:
-        """One update. All draws from `self.rng` are made here, since compiled code cannot."""
+        """One update. It draws from `self.rng` here, as compiled code cannot use a Generator."""
         if self.args.image_shift:
             obs = random_shift(batch.obs, self.args.image_shift, self.rng)
             next_obs = random_shift(batch.next_obs, self.args.image_shift, self.rng)
@@ -598,7 +603,7 @@ class Agent(nn.Module):
         return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
-        """One step on J. It has its own Adam, which ignores J's scale: only the ratios count."""
+        """One step on J. Its Adam ignores J's scale, so only the ratios of the weights matter."""
         terms = self.representation.losses(batch)
         total = torch.stack([coef * loss for coef, loss in terms.values()]).sum()
         descend(self.optimizers["representation"], total)
@@ -629,8 +634,9 @@ class Agent(nn.Module):
 
 # ------------------------------------------- Training --------------------------------------------
 
-# A resume saves what the agent and the replay hold, but not the variables of `train`, so it is
-# refused if one of those has changed. The names here are exempt: training can start them afresh.
+# A checkpoint saves the agent and the replay, but not the local variables of `train`. If training
+# changes such a variable, the run cannot be resumed. The names below are exempt, because it is safe
+# to reset them.
 NOT_SAVED = ["step", "saved_step", "done", "returns", "losses", "agent.encoder_grads"]
 
 
@@ -638,9 +644,10 @@ def updates_due(step: int, args: Args) -> int:
     """How many updates a run has made after `step` steps."""
     if step < args.learning_starts:
         return 0
+    first_updates = args.learning_starts  # when the random steps end, one update for each of them
     later_updates = args.replay_ratio * (step - args.learning_starts)
-    later_updates = round(later_updates, 6)  # or 0.29 * 100 would fall short of 29
-    return args.learning_starts + math.floor(later_updates)  # one for each warm-up step, at once
+    later_updates = round(later_updates, 6)  # because in floats, 0.29 * 100 is 28.999…
+    return first_updates + math.floor(later_updates)
 
 
 def is_due(frequency: int, earlier_step: int, step: int) -> bool:
@@ -663,7 +670,8 @@ def log(run: Run, agent: Agent, losses: dict[str, Tensor], obs: np.ndarray, step
 
 def evaluate(run: Run, agent: Agent, evaluator: Evaluator, step: int) -> None:
     """Play some episodes, and add their return and denoising factor to eval.csv."""
-    scores = evaluator(agent.act, agent.encoders, step, raw=True)  # raw: the observations' DF too
+    # With raw=True, it also measures the denoising factor of the observations themselves.
+    scores = evaluator(agent.act, agent.encoders, step, raw=True)
     run.record(step, scores)
 
 
@@ -684,8 +692,9 @@ def train(args: Args, envs: Envs, evaluator: Evaluator, agent: Agent, replay: Re
     while step < args.total_timesteps:
         run.watch_variables()  # see NOT_SAVED
 
-        # Start new episodes. When all start together, as they do after a resume, every random
-        # stream restarts from the seed and the step. So a checkpoint needs no simulator's state.
+        # Start new episodes. When all environments reset together, as they do after a resume, we
+        # reseed every generator from the seed, a label and the step. So a checkpoint does not need
+        # the simulator's state.
         if done.all():
             agent.rng.manual_seed(stream_seed(args.seed, "agent", step))
             torch.manual_seed(stream_seed(args.seed, "generator 0", step))  # the method's draws
@@ -744,7 +753,7 @@ def main(args: Args) -> Path:
     """Train, resume or evaluate, and return the run's folder."""
     check_args(args)
     with use_device(args) as device, Run(args, METHOD, __file__) as run:
-        args = run.args  # a copy, in which stored weights keep the noise that they were trained on
+        args = run.args  # a copy; after --load, it has the noise seed of the loaded run
         noise = make_noise(args)
         envs = run.enter_context(closing(make_envs(args, noise)))  # closed when the run ends
         evaluator = run.enter_context(closing(Evaluator(args, noise)))
@@ -797,7 +806,7 @@ def check_method(args: Args) -> None:
             "--metric-coef, --zp-coef and --rp-coef are all 0. Raise one, or run sac_continuous.py.",
         )
         if args.isolated:
-            require(args.isolated_zp, "--metric-coef 0 trains no --isolated encoder. Raise it.")
+            require(args.isolated_zp, "Nothing trains the --isolated encoder. Raise --metric-coef.")
         args.refuse(["metric_loss", "target_trick"], "with --metric-coef 0")
     if not (args.isolated and args.zp_coef):
         args.refuse(["isolated_zp"], "without --isolated and a --zp-coef above 0")

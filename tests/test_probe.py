@@ -149,7 +149,7 @@ def test_a_users_untrained_copy_equals_its_baseline_and_its_folder_is_untouched(
         assert encoder["untrained"].items() <= encoder.items() and encoder["df_ood"] < encoder["df"]
     assert contents(run) == before and len(contents(run / "probe")) == 4
     (run / "checkpoint.pt").unlink()
-    with pytest.raises(RunError, match=r"no run with a checkpoint\.pt"):
+    with pytest.raises(RunError, match=r"no run to probe.*checkpoint\.pt"):
         probe._main([run])
 
 

@@ -162,7 +162,7 @@ def test_loss(case, monkeypatch):
         ("simsr", "metric_coef: float = 0.5", "metric_coef: float = 0.51"),
         ("simsr", "distance(z, z_other[partner])", "distance(z, z_other[partner].detach())"),
         ("dbc", "with torch.no_grad():  # sg\n                mean", "if True:\n                mean"),
-        ("mico", "next_z = self.target_encoder(", "next_z = self.encoder("),
+        ("mico", "self.target_encoder(batch.next_obs)  # φ̄", "self.encoder(batch.next_obs)  # φ̄"),
         ("rap, small latents", " - v[partner]", ""),
         ("rdbc --reward-range 0.01", "zp_loss(self.max_norm(mu),", "zp_loss(mu,"),
         ("deepmdp", "weight_decay: float = 1e-7", "weight_decay: float = 0.0"),

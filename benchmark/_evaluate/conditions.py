@@ -55,7 +55,8 @@ def _shares_a_file(folder: str, other: str) -> bool:
 @functools.cache
 def _state_size(env_id: str) -> int:
     with make_task(EnvArgs(env_id)) as task:
-        return len(task.observation_space.sample())
+        state = task.observation_space.sample()
+    return len(state)
 
 
 def _appended_values(args: EnvArgs) -> int:
