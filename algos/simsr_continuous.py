@@ -87,7 +87,7 @@ class Args(RunArgs):  # RunArgs adds the flags of the task, the noise and the ma
 
     # Not in the paper, and off by default.
     obs_filter: Literal["none", "whiten", "cca"] = "none"  # a linear filter; see docs/beyond.md
-    filter_steps: int = 20_000  # steps that fit the filter, on top of --total-timesteps
+    filter_steps: int = 20_000  # extra random steps, which are collected to fit the filter
     image_shift: int = 0  # shift each update's frames at random, by up to this many pixels
 
     def __post_init__(self) -> None:
@@ -215,7 +215,7 @@ class Representation(nn.Module):
 
         if args.rp_coef:  # does predicting the reward add anything?
             if args.isolated_zp:  # should only ZP, and not RP, train the second encoder?
-                mu, sigma = self.predict(z.detach(), batch.action)
+                mu, sigma = self.predict(z.detach(), batch.action)  # so RP sends φ no gradient
             successor = self.sample(mu, sigma, chosen_model)
             predicted_r = self.reward(successor).squeeze(-1)
             losses["rp"] = (args.rp_coef, F.mse_loss(predicted_r, r))
@@ -276,7 +276,7 @@ class Encoder(nn.Module):
             self.body = nn.Sequential(*layers, nn.Flatten())
             self.head = nn.Sequential(nn.Linear(32 * size * size, latent_dim), *norm)
         else:
-            state_dim = obs_shape[-1]  # a state is a stack of one, (1, D)
+            state_dim = obs_shape[-1]  # an observation on state has the shape (1, state_dim)
             self.input = nn.Flatten() if args.obs_filter == "none" else StateFilter(state_dim)
             self.body = nn.Sequential(*mlp(state_dim, 256, latent_dim, nn.LeakyReLU), *norm)
             self.head = nn.Sequential()
@@ -352,8 +352,9 @@ class Replay:
         self.capacity = capacity
         self.output_device = device
         self.stack = envs.single_observation_space.shape[0]
-        self.reach = self.stack  # steps that a sample walks back; raise it for a multi-step loss
+        self.reach = self.stack  # earlier frames that `sample` fetches; more for a multi-step loss
 
+        # Each episode's first frame takes an extra row. If the length is unknown, assume the worst.
         shortest_episode = envs.metadata.get("episode_steps", 1)
         first_frames = capacity // shortest_episode
         # Spare rows keep the earlier frames of the oldest transitions. In one step, an environment
@@ -448,7 +449,7 @@ class Replay:
 
 
 def random_shift(obs: Tensor, most: int, rng: torch.Generator) -> Tensor:
-    """DrQ's augmentation: move each stack by up to `most` pixels each way, and repeat the edge."""
+    """Augment the frames: move each stack by up to `most` pixels each way, and repeat the edge."""
     batch_size, _, _, size, _ = obs.shape  # (B, stack, 3, H, W), with H = W
     offsets = torch.randint(-most, most + 1, (2, batch_size, 1), generator=rng)
     dy, dx = offsets.to(obs.device, non_blocking=True)  # each (B, 1)
@@ -456,7 +457,7 @@ def random_shift(obs: Tensor, most: int, rng: torch.Generator) -> Tensor:
     y = (pixels + dy).clamp(0, size - 1).view(batch_size, size, 1)  # where each pixel comes from
     x = (pixels + dx).clamp(0, size - 1).view(batch_size, 1, size)
     b = torch.arange(batch_size, device=obs.device).view(batch_size, 1, 1)
-    shifted = obs[b, :, :, y, x]  # indexing puts its own axes first: (B, H, W, stack, 3)
+    shifted = obs[b, :, :, y, x]  # the indexed axes move to the front: (B, H, W, stack, 3)
     return shifted.permute(0, 3, 4, 1, 2)
 
 
@@ -584,7 +585,7 @@ class Agent(nn.Module):
         return {"critic": loss}
 
     def update_representation(self, batch: Batch) -> dict[str, Tensor]:
-        """One step on J. Its Adam ignores J's scale, so only the ratios of the weights matter."""
+        """One step on J. Adam ignores J's scale, so only the ratios of its coefficients matter."""
         terms = self.representation.losses(batch)
         total = torch.stack([coef * loss for coef, loss in terms.values()]).sum()
         descend(self.optimizers["representation"], total)
@@ -615,9 +616,9 @@ class Agent(nn.Module):
 
 # ------------------------------------------- Training --------------------------------------------
 
-# A checkpoint saves the agent and the replay, but not the local variables of `train`. If training
-# changes such a variable, the run cannot be resumed. The names below are exempt, because it is safe
-# to reset them.
+# A checkpoint saves the agent and the replay, but not the variables that `train` sets before its
+# loop. If the loop changes one of those, the run cannot be resumed. The names below are exempt,
+# because a resumed run can safely start them afresh.
 NOT_SAVED = ["step", "saved_step", "done", "returns", "losses", "agent.encoder_grads"]
 
 
@@ -674,8 +675,8 @@ def train(args: Args, envs: Envs, evaluator: Evaluator, agent: Agent, replay: Re
         run.watch_variables()  # see NOT_SAVED
 
         # Start new episodes. When all environments reset together, as they do after a resume, we
-        # reseed every generator from the seed, a label and the step. So a checkpoint does not need
-        # the simulator's state.
+        # reseed every generator from the seed, the step and an arbitrary label. So a checkpoint does
+        # not need the simulator's state.
         if done.all():
             agent.rng.manual_seed(stream_seed(args.seed, "agent", step))
             torch.manual_seed(stream_seed(args.seed, "generator 0", step))  # the method's draws
@@ -718,7 +719,8 @@ def train(args: Args, envs: Envs, evaluator: Evaluator, agent: Agent, replay: Re
             evaluate(run, agent, evaluator, step)
         if step >= args.total_timesteps:
             break
-        can_save = done.all() or not args.is_dmc  # DeepMind Control's episodes all end together
+        # An exact resume needs all episodes to end together. Outside DeepMind Control, they may not.
+        can_save = done.all() or not args.is_dmc
         if can_save and is_due(args.checkpoint_frequency, saved_step, step):
             film(run, agent, evaluator, step)
             run.save(step)
@@ -748,7 +750,8 @@ def main(args: Args) -> Path:
         obs_shape = envs.single_observation_space.shape
         action_dim = envs.single_action_space.shape[0]
         agent = Agent(obs_shape, action_dim, args, device)
-        if args.obs_filter != "none" and not run.source:  # stored weights bring their own filter
+        has_stored_weights = bool(run.source)  # after --load or a resume; they include the filter
+        if args.obs_filter != "none" and not has_stored_weights:
             mean, matrix = learn_filter(args, noise, args.obs_filter, args.filter_steps)
             set_filters(agent, mean, matrix)
         agent.fast_learn = accelerate(agent, args, updates_due(args.total_timesteps, args))
