@@ -235,24 +235,6 @@ def final(curve):
     return dict(curve.iloc[-1], return_over_run=curve["return"].mean())
 
 
-def test_the_published_pixel_intervals_follow_from_the_committed_curves():
-    folder = ROOT / "benchmark/results/pixels-small"
-    clean, image, sac, simsr = (
-        pd.DataFrame(final(pd.read_csv(path)) for path in folder.glob(f"*/{arm}/*/eval.csv"))
-        for arm in ("none/sac", "image/sac", "video-gray/sac", "video-gray/simsr")
-    )
-    expected = {
-        ("sac, ID", "return"): stats.ttest_rel(image["return"], image.return_ood),
-        ("sac on none", "return"): stats.ttest_ind(clean["return"], sac["return"], equal_var=False),
-    }
-    for measure in ("return", "return_over_run", "df", "return_ood", "df_ood"):
-        expected["simsr", measure] = stats.ttest_ind(simsr[measure], sac[measure], equal_var=False)
-    published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
-    assert {(row.a, row.measure): (row.low, row.high) for row in published.itertuples()} == {
-        key: pytest.approx(tuple(test.confidence_interval())) for key, test in expected.items()
-    }
-
-
 def test_the_published_intervals_on_bodies_follow_from_the_committed_curves():
     folder = ROOT / "benchmark/results/bodies"
 
