@@ -104,7 +104,7 @@ from common.tasks._opengl import find_renderer
         ("simsr --metric-coef 0 --target-trick", "--target-trick has no effect"),
         ("simsr --isolated-zp", "--isolated-zp has no effect without --isolated"),
         ("dbc --zp-coef 0 --rp-coef 0", "untrained"),
-        ("dbc --isolated --metric-coef 0", "no --isolated encoder"),
+        ("dbc --isolated --metric-coef 0", "Nothing trains the --isolated encoder"),
         ("dbc --metric-coef 0 --reward-range 3", "--reward-range has no effect"),
         ("rap --nll-coef 0", "--nll-coef 0"),
         *((f"{method} --env-id Pendulum-v1", "--reward-range") for method in ("dbc", "rdbc", "rap")),

@@ -8,7 +8,7 @@ import scipy.linalg
 import torch
 from helpers import METHODS, assert_same_run, checkpoint, crash_at_update, evaluations, parse, script, train
 
-from common import EnvArgs, RunError, filtering, fit_filter, learn_filter, make_envs, make_noise
+from common import EnvArgs, RunError, filtering, fit_filter, learn_filter, make_envs, make_noise, set_filters
 
 FLAGS = "--noise projection --noise-dim 4 --noise-correlation 0.5 --obs-filter cca --filter-steps 200"
 
@@ -90,7 +90,7 @@ def test_every_encoder_reads_the_filtered_observation(method):
     encoders = [each for each in agent.modules() if isinstance(each, script(method).Encoder)]
     centre, matrix, obs = torch.randn(5), torch.randn(5, 5), torch.randn(4, 1, 5)
     expected = [encoder.body((obs[:, 0] - centre) @ matrix) for encoder in encoders]
-    agent.set_filter(centre.numpy(), matrix.numpy())
+    set_filters(agent, centre.numpy(), matrix.numpy())
     assert len(encoders) == (2 if method == "sac" else 4)
     torch.testing.assert_close([encoder(obs) for encoder in encoders], expected)
 
@@ -105,9 +105,8 @@ def test_a_run_fits_once_and_keeps_its_filter(tmp_path, monkeypatch):
     assert evaluations(unbroken)[-1]["step"] == "160"
     flags = ["--load", unbroken, "--run-dir", tmp_path / "loaded"]
     loaded = script("simsr").main(parse("simsr", "--total-timesteps 0 --noise-std 8", *flags))
-    fitted = checkpoint(unbroken)["agent"]["encoder.filter"]
-    assert not fitted.equal(torch.eye(9).double()) and script("simsr").load_agent(loaded).target_encoder.filter.equal(
-        fitted
-    )
+    fitted = checkpoint(unbroken)["agent"]["encoder.input.filter"]
+    assert not fitted.equal(torch.eye(9).double())
+    assert script("simsr").load_agent(loaded).target_encoder.input.filter.equal(fitted)
     with pytest.raises(RunError, match="--obs-filter has no effect with --load"):
         parse("simsr", "--obs-filter whiten --load", unbroken)
