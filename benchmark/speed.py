@@ -47,6 +47,8 @@ def _take_turns(jobs: dict[Any, Callable], rounds: int) -> dict[Any, np.ndarray]
     """Seconds per call in each round. A turn lasts about 0.3 s, so a machine's drift hits all jobs alike."""
 
     def clock(job: Callable, calls: int) -> float:
+        if torch.get_num_threads() > 1:
+            time.sleep(0.3)  # a library's threads spin for a while after its turn, which would slow the next job
         start = _now()
         for _ in range(calls):
             job()
