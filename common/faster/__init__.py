@@ -1,7 +1,7 @@
 """A faster stand-in for an agent's `learn`. It gives the plain update's result, or says why it cannot.
 
-compiled.py makes the update one graph, which agreement.py checks and cache.py stores. graphed.py captures it as a
-CUDA graph. Both use PyTorch's private names, so each is imported only when it is wanted.
+compiled.py makes the update one graph, which agreement.py checks, cache.py stores and products.py speeds up.
+graphed.py captures it as a CUDA graph. Both use PyTorch's private names, so each is imported only when it is wanted.
 """
 
 import sys
@@ -30,7 +30,7 @@ def accelerate(agent: AnyAgent, args: RunArgs, updates: int) -> Callable[..., di
         try:
             from .compiled import Compiled
         except ImportError as error:
-            give_up(f"this version of PyTorch has changed: {error}", args)
+            give_up(f"a library is missing, or PyTorch has changed: {error}", args)
         else:
             return Compiled(agent, args)
     return agent.learn

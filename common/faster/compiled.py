@@ -27,6 +27,7 @@ from ..snapshot import Snapshot
 from . import give_up
 from .agreement import differing_loss, differing_state, take_snapshot
 from .cache import use_own_cache
+from .products import NumpyProducts, numpy_is_faster, numpy_like_pytorch
 
 _INDUCTOR = {
     "fallback_random": True,
@@ -39,6 +40,8 @@ _DYNAMO = {
     "use_numpy_random_stream": True,  # or np.random would become PyTorch's draw
     "suppress_errors": False,
 }
+_COMPILING = torch._dynamo.config.patch(_DYNAMO | {"error_on_recompile": False})
+_RUNNING = torch._dynamo.config.patch(_DYNAMO | {"error_on_recompile": True})
 _HOOKS = {  # where each kind of object keeps them
     Tensor: ["_backward_hooks", "_post_accumulate_grad_hooks"],
     nn.Module: ["_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"],
@@ -59,7 +62,10 @@ class Compiled:
         def learn(*inputs: Any) -> tuple[dict[str, Tensor], bool]:
             return eager(*inputs), torch.compiler.is_compiling()
 
-        options = _INDUCTOR | {"cpp_wrapper": agent.device.type == "cpu"}  # no Python between the kernels
+        options: dict[str, Any] = _INDUCTOR | {"cpp_wrapper": agent.device.type == "cpu"}  # C++ calls the kernels
+        self._uses_numpy = agent.device.type == "cpu" and numpy_is_faster()
+        if self._uses_numpy:
+            options["post_grad_custom_post_pass"] = NumpyProducts()
         logging.getLogger("torch._dynamo.convert_frame").setLevel(logging.ERROR)  # _cause says it in one line
         use_own_cache()
         self._graph = torch.compile(  # type: ignore[call-overload]
@@ -75,8 +81,9 @@ class Compiled:
         return self._checked_update(inputs)
 
     def _run_graph(self, inputs: tuple, may_compile: bool) -> tuple[dict[str, Tensor], bool]:
-        settings = _DYNAMO | {"error_on_recompile": not may_compile}
-        with torch._dynamo.config.patch(settings), _traceable(self._optimizers):
+        dynamo_settings = _COMPILING if may_compile else _RUNNING
+        numpy_settings = numpy_like_pytorch() if self._uses_numpy else contextlib.nullcontext()
+        with dynamo_settings, _traceable(self._optimizers), numpy_settings:
             return self._graph(*inputs)
 
     def _checked_update(self, inputs: tuple) -> dict[str, Tensor]:
