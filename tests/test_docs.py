@@ -43,6 +43,8 @@ def scaled_down(line):
         return f"{line} --seeds 1 --noises gaussian:4 -- {SMALL}"
     if line.startswith("benchmark/sweep.sh") and "runs/tiny" not in line:
         return re.sub(r"(sweep\.sh \S+)", r"\1 --dry-run", line) + " >/dev/null"
+    if "evaluate.py runs/pixels-small" in line:  # the same page has trained tiny agents
+        return line.replace("runs/pixels-small", "runs/tiny") + " --episodes 1 --out runs/again"
     if "exact_metric.py" in line or "kill_trial.py" in line:
         return f"{line} --updates 2" if "exact" in line else f"{line} --kills 1"
     if "speed.py" in line:
