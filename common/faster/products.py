@@ -16,7 +16,7 @@ _blas = ThreadpoolController().select(user_api="blas")
 
 
 def numpy_is_faster() -> bool:
-    """Never decided by a timing, which could change the rounding of a resumed run.
+    """The processor decides this. A timing could decide otherwise at a resume, and so change the run's rounding.
 
     MKL leaves AVX-512 unused on AMD. That matters from Zen 5 on, since Zen 4 runs those instructions in two halves.
     Only AMD has SSE4a, and its first processor with VP2INTERSECT is Zen 5.
@@ -71,7 +71,9 @@ def numpy_like_pytorch() -> Iterator[None]:
 
 
 def _is_wide_product(node: fx.Node) -> bool:
-    if node.target not in (_aten.mm.default, _aten.addmm.default) or node.kwargs:  # which would scale the terms
+    if node.target not in (_aten.mm.default, _aten.addmm.default):
+        return False
+    if node.kwargs:  # addmm's alpha or beta, which scale its terms
         return False
     a, b = (factor.meta["val"] for factor in node.args[-2:] if isinstance(factor, fx.Node))
     return a.is_cpu and a.dtype == torch.float32 and min(*a.shape, *b.shape) >= _NARROWEST
