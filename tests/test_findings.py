@@ -249,3 +249,26 @@ def test_the_published_intervals_on_bodies_follow_from_the_committed_curves():
     for row in published.itertuples():
         welch = stats.ttest_ind(scores(row, row.a), scores(row, row.b), equal_var=False)
         assert (row.low, row.high) == pytest.approx(tuple(welch.confidence_interval()))
+
+
+def test_the_published_intervals_on_pixels_follow_from_the_committed_curves():
+    folder = ROOT / "benchmark/results/pixels-small"
+
+    def scores(row, label):
+        """A label is such as "rap", "sac on none", "sac, OOD" or "ID − OOD of sac on video"."""
+        arm, _, side = label.removeprefix("ID − OOD of ").partition(", ")
+        method, _, setting = arm.partition(" on ")
+        noise = (setting or row.setting).split()[0]
+        paths = sorted((folder / "walker-stand" / noise / method).glob("*/eval.csv"))
+        finals = pd.DataFrame(final(pd.read_csv(path)) for path in paths)
+        if label.startswith("ID − OOD"):
+            return finals["return"] - finals.return_ood
+        return finals["return_ood" if side == "OOD" else row.measure]
+
+    published = pd.read_csv(folder / "findings.csv").query("verdict != 'untested'")
+    assert len(published)
+    for row in published.itertuples():
+        a, b = scores(row, row.a), scores(row, row.b)
+        is_paired = row.b.endswith(", OOD")
+        test = stats.ttest_rel(a, b) if is_paired else stats.ttest_ind(a, b, equal_var=False)
+        assert (row.low, row.high) == pytest.approx(tuple(test.confidence_interval()))

@@ -95,6 +95,30 @@ def _bodies() -> Figure:
     return _panels(runs.assign(panel=runs.env_id + ", " + runs.noise), "panel")
 
 
+def _pixels_small() -> Figure:
+    """The methods on gray video, above SAC on each background. The study's file sets each method against SAC."""
+    runs = read_runs(_RESULTS / "pixels-small")
+    on_gray_video = runs[runs.noise == "video-gray"]
+    of_sac = runs[runs.method == "sac"]
+    others = on_gray_video.agent[on_gray_video.method != "sac"].unique()
+    _save_verdicts("pixels-small", *[(other, of_sac.agent.iloc[0]) for other in others])
+    print(runs.groupby(["noise", "method"])[["return_over_run", "return_ood", "df_raw"]].mean().round(2))
+
+    rows = {
+        "on gray video": on_gray_video.assign(agent=on_gray_video.method),
+        "SAC's background": of_sac.assign(agent=of_sac.noise),
+    }
+    figure = Figure((figures.PAGE, 3.8), layout="constrained")
+    for row, (title, group) in zip(figure.subplots(2, 3), rows.items(), strict=True):
+        styles = {name: {"label": name, "color": colour(name), "marker": marker(name)} for name in group.agent.unique()}
+        for axes, measure in zip(row, ["return", "return_ood", "df"], strict=True):
+            figures.draw_curves(axes, group, measure, styles, bands=False)
+            axes.set(xlabel="step", ylabel=figures.TITLES[measure], ylim=(0, 1 if measure == "df" else 1000))
+        handles, names = row[0].get_legend_handles_labels()
+        row[-1].legend(handles, names, title=title, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return figure
+
+
 def _main(out: Path = ROOT / "docs/img") -> None:
     pictures = {
         "ranking": _ranking,
@@ -102,6 +126,7 @@ def _main(out: Path = ROOT / "docs/img") -> None:
         "bodies": _bodies,
         "findings": _findings,
         "findings-long": _findings_long,
+        "pixels-small": _pixels_small,
     }
     for name, draw in pictures.items():
         if not (_RESULTS / name).is_dir():
