@@ -16,11 +16,11 @@ export SEED ?= 1
 demo: install
 	$(BIN)/python algos/simsr_continuous.py --noise-std 4 --total-timesteps 20000 --run-dir runs/demo
 
-# SAC on the clean task, with the flags of the pixels-small study.
+# SAC on clean frames, with the task and the flags of the pixels-small study.
 demo-pixels: install
 	@$(call apt,libosmesa6)
 	bash -c 'source benchmark/studies/pixels-small.sh && $(BIN)/python algos/sac_continuous.py "$${flags[@]}" \
-		--noise none --capture-video --seed "$$SEED" --run-dir "runs/demo-pixels/seed-$$SEED"'
+		--env-id "$${envs[0]}" --noise none --capture-video --seed "$$SEED" --run-dir "runs/demo-pixels/seed-$$SEED"'
 
 install: .venv/requirements.txt
 
