@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box
-from helpers import METHODS, ROOT, TINY, checkpoint, edited_copy, evaluations, run, script, train
+from helpers import METHODS, ROOT, TINY, checkpoint, edited_copy, evaluations, parse, run, script, train
 from test_runs import curves
 from test_sweep import sweep
 
@@ -92,6 +92,16 @@ def test_from_a_copy_to_a_papers_table(shell, tmp_path):
     shell("pdflatex -halt-on-error paper.tex")
     table = (tmp_path / "comparison-gaussian-std8-m32-state.tex").read_text()
     assert "mine" in table and table.count("(published)") == 7
+
+
+def test_the_demo_on_pixels_trains_what_the_study_trains_on_clean_frames(tmp_path):
+    (tmp_path / "python").symlink_to(shutil.which("echo"))
+    demo = run(["make", "-C", ROOT, "--assume-old=install", "demo-pixels", f"BIN={tmp_path}", "apt=true"], check=True)
+    study = sweep(*"pixels-small --algos sac --noises none --seeds 1 --dry-run".split(), check=True)
+    demo_flags = re.search(r"(?m)^algos/sac_continuous.py (.*)", demo.stdout)[1]
+    study_flags = study.stdout.partition("sac_continuous.py ")[2]
+    may_differ = "--capture-video --threads 1 --run-dir somewhere"
+    assert parse("sac", f"{demo_flags} {may_differ}") == parse("sac", f"{study_flags} {may_differ}")
 
 
 def test_the_primers_three_states():
