@@ -97,7 +97,7 @@ def test_from_a_copy_to_a_papers_table(shell, tmp_path):
 def test_the_demo_on_pixels_trains_what_the_study_trains_on_clean_frames(tmp_path):
     (tmp_path / "python").symlink_to(shutil.which("echo"))
     demo = run(["make", "-C", ROOT, "--assume-old=install", "demo-pixels", f"BIN={tmp_path}", "apt=true"], check=True)
-    study = sweep(*"pixels-small --algos sac --noises none --seeds 1 --dry-run".split(), check=True)
+    study = sweep("pixels-small", "--algos", "sac", "--noises", "none", "--seeds", "1", "--dry-run", check=True)
     demo_flags = re.search(r"(?m)^algos/sac_continuous.py (.*)", demo.stdout)[1]
     study_flags = study.stdout.partition("sac_continuous.py ")[2]
     may_differ = "--capture-video --threads 1 --run-dir somewhere"
