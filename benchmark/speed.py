@@ -24,6 +24,7 @@ from threadpoolctl import threadpool_limits
 from torch.utils.flop_counter import FlopCounterMode
 
 from common import Envs, Evaluator, accelerate, make_envs, make_noise, plain_errors, require, use_device
+from common.faster import wants_graph
 from common.run.config import read_config
 
 _FLOOR_FLOPS = 2 * 128 * 256 * 256  # of the product that sets the floor
@@ -88,8 +89,10 @@ def _peer_update(args: Any, device: torch.device) -> Callable:
 
 def _print_updates(methods: list[str], flags: list[str], args: Any, device: torch.device, rounds: int) -> None:
     fast = None
-    if args.compile or args.cuda_graph:
-        fast = "compiled" if args.compile else "graphed"
+    if args.compile:
+        fast = "compiled"
+    elif wants_graph(args, device):
+        fast = "graphed"
     kinds = ["eager", fast] if fast else ["eager"]
     jobs = {(name, kind): _our_update(name, flags, device, kind == fast) for name in methods for kind in kinds}
     if args.obs == "state" and importlib.util.find_spec("stable_baselines3"):

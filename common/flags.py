@@ -202,7 +202,8 @@ class RunArgs(EnvArgs):
     threads: int = AUTO  # PyTorch's CPU threads: 1 for state, one per core for pixels
     compile: Annotated[bool | None, tyro.conf.DisallowNone] = None
     """compile the update; by default in long runs on the CPU, if that works"""
-    cuda_graph: bool = False  # capture the update as a CUDA graph
+    cuda_graph: Annotated[bool | None, tyro.conf.DisallowNone] = None
+    """capture the update as a CUDA graph; by default on a GPU, if that works"""
 
     def __init_subclass__(cls) -> None:
         """A script defines its flags as it starts, which is the earliest moment at which we can see its code."""

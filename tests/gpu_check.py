@@ -41,15 +41,14 @@ def _main(rehearse: bool = False) -> None:
         sys.exit(f"error: PyTorch {torch.__version__} finds no CUDA GPU. docs/speed.md says which build a card needs.")
     started = time.monotonic()
     environment = os.environ | {"REHEARSE_ON_CPU" if rehearse else "FAIL_ON_SKIP": "1"}
-    graph = [] if rehearse else ["--cuda-graph"]
     pixels = ["--obs", "pixels", "--steps", "0", *["--image-size", "16"] * rehearse]
     results = {  # the limits sum to 590 s
         "tests of the update": _run([*_TESTS, "not run and not compile"], 80, environment),
-        "tests of whole runs": _run([*_TESTS, "run"], 140, environment),
-        "tests of --compile": _run([*_TESTS, "compile"], 120, environment),
-        "speed on state": _run([*_SPEED, "--steps", "4000", *graph], 80, environment),
+        "tests of whole runs": _run([*_TESTS, "run"], 190, environment),
+        "tests of --compile": _run([*_TESTS, "compile"], 100, environment),
+        "speed on state": _run([*_SPEED, "--steps", "4000"], 60, environment),
         "speed on state, compiled": _run([*_SPEED, "--steps", "0", "--compile"], 110, environment),
-        "speed on pixels": _run([*_SPEED, *pixels, *graph], 60, environment),
+        "speed on pixels": _run([*_SPEED, *pixels], 50, environment),
     }
     passed = not rehearse and all(ok for ok, _ in results.values())
     card = "none: this rehearsal settles nothing" if rehearse else torch.cuda.get_device_properties(0)

@@ -6,6 +6,7 @@ checks it against the rules, runs it on the CPU and marks the result.
 
 import contextlib
 import gc
+import warnings
 import weakref
 from unittest.mock import MagicMock
 
@@ -54,9 +55,12 @@ class PretendCuda(TorchFunctionMode):
         self.is_capturing = False
         self._with_history = []  # weak references to the card's tensors that belong to an autograd graph
         self._has_collected = False
+        self._sync_mode = 0
         for name in ("CUDAGraph", "Stream", "current_stream", "stream", "device"):
             monkeypatch.setattr(torch.cuda, name, MagicMock())
         monkeypatch.setattr(torch.cuda, "graph", self._capture)
+        monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: self._sync_mode)
+        monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", lambda mode: setattr(self, "_sync_mode", mode))
         monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "pretend")
         monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free_bytes, free_bytes))
         monkeypatch.setattr(gc, "collect", lambda: setattr(self, "_has_collected", True))
@@ -77,8 +81,7 @@ class PretendCuda(TorchFunctionMode):
         kwargs = kwargs or {}
         name = getattr(function, "__name__", "")
         if name == "__get__":  # an attribute
-            is_device = function.__self__ is vars(torch._C.TensorBase)["device"]
-            return CARD if is_device and on_card(args[0]) else function(*args)
+            return self._attribute(function, args[0])
         if name in PLUMBING:
             return function(*args, **kwargs)
 
@@ -99,6 +102,14 @@ class PretendCuda(TorchFunctionMode):
             self._with_history += [weakref.ref(each) for each in tensors_in(result) if each.grad_fn is not None]
         return result
 
+    def _attribute(self, getter, tensor):
+        attributes = vars(torch._C.TensorBase)
+        if getter.__self__ is attributes["device"] and on_card(tensor):
+            return CARD
+        if getter.__self__ is attributes["grad"] and on_card(tensor):  # which backward() makes out of sight
+            return put_on_card(getter(tensor))
+        return getter(tensor)
+
     def _transfer(self, name, tensor, options, result):
         goes_to_card = on_card(tensor) and name == "to"
         for option in options:
@@ -117,6 +128,8 @@ class PretendCuda(TorchFunctionMode):
         if runs_on_card:
             rule(name not in ("numpy", "__array__"), "NumPy cannot read the card")
             rule(kwargs.get("generator") is None, "a CPU generator for a tensor on the card")
+        if self._sync_mode == "warn" and uses_card and name in HOST_READS:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         if self.is_capturing:
             rule(not (uses_card and name in HOST_READS), f"{name} waits for the card during a capture")
             rule(runs_on_card or not (tensors or name.startswith("rand")), f"{name} on the CPU during a capture")

@@ -56,7 +56,7 @@ def five_updates(case, fast, device="cpu", updates=0):
 
 
 def assert_equals_eager(case, device="cpu"):
-    ours, eager = (five_updates(case, flag, device) for flag in ("--compile", "--no-compile"))
+    ours, eager = (five_updates(case, flag, device) for flag in ("--compile", "--no-compile --no-cuda-graph"))
     assert ours.learn.is_compiled and ours.stream.equal(eager.stream)
     torch.testing.assert_close(ours.losses, eager.losses, rtol=1e-3, atol=1e-5)
     for network in {name.split(".")[0] for name in eager.changes}:

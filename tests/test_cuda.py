@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
+import sys
 
 import numpy as np
 import pytest
 import torch
+from graph_edits import HARMLESS, OBSTACLES, SHORT, in_update
 from helpers import (
     METHODS,
     PIXELS,
@@ -13,6 +16,7 @@ from helpers import (
     TINY,
     checkpoint,
     command,
+    edited_copy,
     evaluations,
     kill_after_a_checkpoint,
     make_agent,
@@ -38,16 +42,47 @@ CASES = [*METHODS, "simsr --obs pixels --image-shift 2", "simsr --isolated --ens
 def test_a_graph_equals_eager_updates(case, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     (method, _, flags), weights = case.partition(" "), []
-    for graphed in (False, True):
+    for graph in ("--no-cuda-graph", "--cuda-graph"):
         torch.manual_seed(0)
-        agent = make_agent(method, flags + " --cuda-graph" * graphed, "cuda")
+        agent = make_agent(method, f"{flags} {graph}", "cuda")
         agent.fast_learn = accelerate(agent, agent.args, 0)
         for index in range(10):
             if index in (0, 7):  # before and after the capture
                 reseed(agent, index)
             agent.update(make_batch(method, "pixels" in flags, "cuda", seed=index))
         weights.append(agent.state_dict())
-    torch.testing.assert_close(*weights, rtol=1e-4, atol=1e-5)
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", [*OBSTACLES, *HARMLESS])
+@needs_a_card
+def test_an_edited_run_gives_the_eager_result(name, tmp_path, monkeypatch, capsys):
+    edits, cause = OBSTACLES[name] if name in OBSTACLES else (HARMLESS[name], None)
+    weights = []
+    for graph in ("", "--no-cuda-graph"):
+        edited_copy("sac", tmp_path, monkeypatch, edits)
+        np.random.seed(0)
+        folder = train("mine", tmp_path / f"run{graph}", f"{SHORT} --device cuda {graph} --total-timesteps 30")
+        weights.append(checkpoint(folder)["agent"])
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    said = re.findall("Going on without a CUDA graph: (.*)", capsys.readouterr().err)
+    assert re.search(cause, said[0]) if cause else not said
+
+
+@needs_a_card
+def test_losses_that_are_kept_stay_as_they_were():
+    agent = make_agent("sac", "--cuda-graph", "cuda")
+    agent.fast_learn = accelerate(agent, agent.args, 0)
+    kept = [agent.update(make_batch("sac", device="cuda", seed=index))["critic"] for index in range(8)]
+    assert len({loss.item() for loss in kept}) == 8
+
+
+@needs_a_card
+def test_a_run_whose_capture_fails_names_the_remedy(tmp_path, monkeypatch):
+    edited_copy("sac", tmp_path, monkeypatch, in_update("torch.cuda.synchronize()"))
+    words = [sys.executable, tmp_path / "mine_continuous.py", *TINY.split(), "--device", "cuda"]
+    result = run([*words, "--run-dir", tmp_path / "run"], env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    assert result.returncode == 1 and "Give --no-cuda-graph" in result.stderr and "Traceback" not in result.stderr
 
 
 @needs_a_card
@@ -124,7 +159,7 @@ def test_a_killed_run_resumes(graph, tmp_path):
     assert 0 < checkpoint(folder)["step"] < 1200
     resumed, unbroken = (checkpoint(train("simsr", each, flags)) for each in (folder, tmp_path / "unbroken"))
     assert {state[0]["step"].item() for state in resumed["optimizers"].values()} == {40 + 232}
-    torch.testing.assert_close(resumed["agent"], unbroken["agent"], rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(resumed["agent"], unbroken["agent"], rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("graph", ["--no-cuda-graph", pytest.param("--cuda-graph", marks=needs_a_card)])

@@ -1,15 +1,16 @@
 """Whole runs on a pretended GPU, so that the GPU's path is held on every machine. test_cuda.py needs a real one."""
 
+import re
+
 import pytest
+from graph_edits import HARMLESS, OBSTACLES, SHORT
 from helpers import METHODS, checkpoint, edited_copy, script, train
 from pretend_cuda import BrokenRule, PretendCuda
 
 from common import RunError
 
-SHORT = "--env-id toy_envs:Limited-v0 --action-repeat 1 --learning-starts 4 --replay-ratio 0.5 --keep-replay"
 PIXELS = "--env-id toy_envs:Reach-v0 --obs pixels --image-size 16 --image-shift 2 --action-repeat 5 --noise none"
 GRAPH = "--device cuda --cuda-graph"
-LOSS = "        loss = F.mse_loss(q1, target)"
 
 
 @pytest.mark.parametrize(
@@ -22,15 +23,16 @@ LOSS = "        loss = F.mse_loss(q1, target)"
         (f"sac {PIXELS}", 0),
     ],
 )
-def test_a_run_moves_to_the_card_and_back(case, free_bytes, tmp_path, monkeypatch):
+def test_a_run_moves_to_the_card_and_back(case, free_bytes, tmp_path, monkeypatch, capsys):
     method, _, flags = case.partition(" ")
     if method in ("dbc", "rdbc", "rap"):
         flags += " --reward-range 1"
     with PretendCuda(monkeypatch, free_bytes) as cuda:
-        for total, where in {6: "--device cpu", 16: GRAPH, 18: "--device cuda", 20: "--device cpu"}.items():
-            train(method, tmp_path, f"{SHORT} {flags} {where} --total-timesteps {total}")
+        for total, where in {6: "cpu", 16: "cuda", 18: "cuda --no-cuda-graph", 20: "cpu"}.items():
+            train(method, tmp_path, f"{SHORT} {flags} --device {where} --total-timesteps {total}")
         script(method).load_agent(tmp_path, "cuda")
     assert cuda.captures == 1 and cuda.calls_on_card > 1000 and checkpoint(tmp_path)["step"] == 20
+    assert "Going on without" not in capsys.readouterr().err
 
 
 def test_logging_before_a_capture_keeps_no_autograd_graph(tmp_path, monkeypatch):
@@ -44,9 +46,7 @@ def test_logging_before_a_capture_keeps_no_autograd_graph(tmp_path, monkeypatch)
     ("edit", "fault"),
     [
         ({"return eps.to(self.device, non_blocking=True)": "return eps"}, "on two devices"),
-        ({"torch.randperm(len(z), device=z.device)": "torch.randperm(len(z))"}, "randperm on the CPU"),
         ({"device=mu.device)": "device=mu.device, generator=torch.default_generator)"}, "a CPU generator"),
-        ({LOSS: f"        target.sum().item()\n{LOSS}"}, "item waits for the card"),
         ({"return action.cpu()": "return action"}, "NumPy cannot read"),
         ({"{name: loss.detach() for": "{name: loss for"}, "an autograd graph is still alive"),
     ],
@@ -57,16 +57,27 @@ def test_a_planted_fault_is_caught(edit, fault, tmp_path, monkeypatch):
         train("mine", tmp_path / "run", f"{SHORT} {GRAPH} --total-timesteps 12")
 
 
-@pytest.mark.parametrize(
-    ("line", "edit", "name"),
-    [
-        (LOSS, "self.count = getattr(self, 'count', 0) + 1", "agent.count"),
-        (LOSS, "target = target + np.random.normal()", "np.random"),
-        ("        # Learn.", "agent.optimizers['critic'].param_groups[0]['lr'] *= 0.9", "param_groups"),
-        ("        # Learn.", "step == 10 and agent.optimizers['critic'].state.clear()", "state"),
-    ],
-)
-def test_a_graph_refuses_what_it_would_freeze(line, edit, name, tmp_path, monkeypatch):
-    edited_copy("sac", tmp_path, monkeypatch, {line: f"        {edit}\n{line}"})
-    with PretendCuda(monkeypatch, 1e11), pytest.raises(RunError, match=f"--cuda-graph runs no Python.*{name}"):
-        train("mine", tmp_path / "run", f"{SHORT} {GRAPH} --total-timesteps 12")
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_a_run_goes_on_eagerly_past_what_a_graph_would_miss(obstacle, tmp_path, monkeypatch, capsys):
+    edits, cause = OBSTACLES[obstacle]
+    edited_copy("sac", tmp_path, monkeypatch, edits)
+    with PretendCuda(monkeypatch, 1e11):
+        train("mine", tmp_path / "run", f"{SHORT} --device cuda --total-timesteps 16")
+    said = re.findall("Going on without a CUDA graph: (.*)", capsys.readouterr().err)
+    assert len(said) == 1 and re.search(cause, said[0]) and checkpoint(tmp_path / "run")["step"] == 16
+
+
+@pytest.mark.parametrize("obstacle", ["a counter", "a schedule"])
+def test_a_run_that_asked_for_a_graph_stops_at_an_obstacle(obstacle, tmp_path, monkeypatch):
+    edits, cause = OBSTACLES[obstacle]
+    edited_copy("sac", tmp_path, monkeypatch, edits)
+    with PretendCuda(monkeypatch, 1e11), pytest.raises(RunError, match=f"--cuda-graph failed: .*{cause}"):
+        train("mine", tmp_path / "run", f"{SHORT} {GRAPH} --total-timesteps 16")
+
+
+@pytest.mark.parametrize("edit", HARMLESS)
+def test_a_harmless_edit_keeps_the_graph(edit, tmp_path, monkeypatch):
+    edited_copy("sac", tmp_path, monkeypatch, HARMLESS[edit])
+    with PretendCuda(monkeypatch, 1e11) as cuda:
+        train("mine", tmp_path / "run", f"{SHORT} {GRAPH} --total-timesteps 16")
+    assert cuda.captures == 1

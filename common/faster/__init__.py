@@ -1,12 +1,14 @@
 """A faster stand-in for an agent's `learn`. It gives the plain update's result, or says why it cannot.
 
 compiled.py makes the update one graph, which agreement.py checks, cache.py stores and products.py speeds up.
-graphed.py captures it as a CUDA graph. Both use PyTorch's private names, so each is imported only when it is wanted.
+graphed.py captures it as a CUDA graph, unless obstacles.py finds something that a graph would miss.
+Both ways use PyTorch's private names, so each is imported only when it is wanted.
 """
 
 import sys
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 from tqdm import tqdm
 
@@ -21,10 +23,10 @@ def accelerate(agent: AnyAgent, args: RunArgs, updates: int) -> Callable[..., di
     """What the flags ask for, in a run of this many updates. By default, whatever pays."""
     require_contract(agent, AnyAgent)
     require(not (args.compile and args.cuda_graph), "--compile and --cuda-graph exclude each other. Give one.")
-    if args.cuda_graph:
+    if wants_graph(args, agent.device):
         from .graphed import Graphed
 
-        return Graphed(agent)
+        return Graphed(agent, args)
     pays = agent.device.type == "cpu" and updates >= _LONG
     if args.compile or (pays and args.compile is None):
         try:
@@ -34,6 +36,18 @@ def accelerate(agent: AnyAgent, args: RunArgs, updates: int) -> Callable[..., di
         else:
             return Compiled(agent, args)
     return agent.learn
+
+
+def wants_graph(args: RunArgs, device: torch.device) -> bool:
+    if args.cuda_graph is None:
+        return device.type == "cuda" and not args.compile
+    return args.cuda_graph
+
+
+def give_up_graph(cause: str, args: RunArgs) -> None:
+    """Say why the update is not a CUDA graph. That ends a run which asked for one."""
+    require(not args.cuda_graph, f"--cuda-graph failed: {cause}. Mend that, or give --no-cuda-graph.")
+    tqdm.write(f"Going on without a CUDA graph: {cause}.", sys.stderr)
 
 
 def give_up(cause: str, args: RunArgs) -> None:

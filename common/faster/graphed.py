@@ -1,19 +1,24 @@
-"""The update as a CUDA graph, which replays the kernels of one captured update and runs no Python."""
+"""The update as a CUDA graph, which runs the kernels of one captured update again, and no Python.
+
+An edited script can hold anything. So an update is watched before it is captured, and all that the graph takes as
+fixed is checked before each use. Whatever a graph would miss sends the run back to eager updates.
+"""
 
 import gc
-import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
-from torch.utils._pytree import tree_leaves, tree_map
-from torch.utils.hooks import RemovableHandle
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..contract import AnyAgent
 from ..errors import RunError
-from ..snapshot import GENERATORS, Snapshot, is_same_value, part_name, read, same
+from ..flags import RunArgs
+from ..snapshot import Snapshot
+from . import give_up_graph
 from .agreement import take_snapshot
+from .obstacles import Fixed, watch
 
 _WARM_UP = 3  # eager updates, which must come before a capture. They count as training
 
@@ -21,86 +26,70 @@ _WARM_UP = 3  # eager updates, which must come before a capture. They count as t
 class Graphed:
     """Every call trains once, on its own inputs and with fresh random numbers."""
 
-    def __init__(self, agent: AnyAgent):
+    def __init__(self, agent: AnyAgent, args: RunArgs):
         self._agent = agent
+        self._args = args
         self._eager = agent.learn
         self._graph = torch.cuda.CUDAGraph()
         self._stream = torch.cuda.Stream()
         self._calls = 0
+        self._has_given_up = False
 
     def __call__(self, *inputs: Any) -> dict[str, Tensor]:
+        if self._has_given_up:
+            return self._eager(*inputs)
         self._calls += 1
         if self._calls <= _WARM_UP:
             return self._warm_up(inputs)
         if self._calls == _WARM_UP + 1:
             self._capture(inputs)
-        self._require_unchanged()
+        elif change := self._fixed.change(inputs):
+            self._give_up(change)
+            return self._eager(*inputs)
         torch._foreach_copy_(tree_leaves(self._inputs), tree_leaves(inputs))
         self._graph.replay()
-        return self._losses
+        return tree_map_only(Tensor, torch.clone, self._losses)  # since the next update overwrites them
 
     def _warm_up(self, inputs: tuple) -> dict[str, Tensor]:
-        before = take_snapshot(self._agent, ())
+        obstacle = None
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            losses = self._eager(*inputs)
+            if self._calls < _WARM_UP:
+                losses = self._eager(*inputs)
+            else:  # by now, whatever is made on first use has been made
+                losses, obstacle = watch(self._agent, self._eager, inputs)
         torch.cuda.current_stream().wait_stream(self._stream)
-        if self._calls == _WARM_UP and (name := _changed_in_python(before)):
-            raise RunError(
-                f"--cuda-graph runs no Python, but an update changes {name}. "
-                "Keep that in a tensor which is changed in place, or leave the flag out."
-            )
+        if obstacle:
+            self._give_up(obstacle)
         return losses
 
     def _capture(self, inputs: tuple) -> None:
         """This records the kernels without running them."""
-        objects = take_snapshot(self._agent, ()).objects.values()
-        groups = [group for thing in objects if isinstance(thing, Optimizer) for group in thing.param_groups]
-        groups = [group for group in groups if group.get("fused")]
-        self._inputs = tree_map(torch.clone, inputs)
+        before = take_snapshot(self._agent, ())
+        # The graph may add to a gradient that the update then drops. No other tensor may be given that memory.
+        self._old_grads = [thing.grad for thing in before.objects.values() if torch.is_tensor(thing) and thing.is_leaf]
+        self._inputs = tree_map_only(Tensor, torch.clone, inputs)
         gc.collect()  # an earlier graph that was freed during the capture would spoil it
+        groups = _fused_groups(before)
         for group in groups:
             group["capturable"] = True  # fused Adam only checks this, and warns if it is set outside a capture
-        with torch.cuda.graph(self._graph, stream=self._stream):
-            self._losses = self._eager(*self._inputs)
+        try:
+            with torch.cuda.graph(self._graph, stream=self._stream):
+                self._losses = self._eager(*self._inputs)
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:  # CUDA is left in no state to go on
+            cause = str(error.__context__ or error).partition("\n")[0].rstrip(".")
+            raise RunError(f"The update cannot be a CUDA graph: {cause}. Give --no-cuda-graph.") from error
         for group in groups:
             group["capturable"] = False
+        self._fixed = Fixed(take_snapshot(self._agent, ()), inputs)
 
-        # What the graph has taken as fixed: the flags, the optimisers' settings, and which tensors hold their state.
-        snapshot = take_snapshot(self._agent, ())
-        self._hooks_made = RemovableHandle.next_id
-        self._fixed = []
-        for name, contents in snapshot.contents.items():
-            thing = snapshot.objects[name]
-            if isinstance(contents, dict) and contents and not isinstance(thing, GENERATORS):
-                live = thing if isinstance(thing, dict) else getattr(thing, "__dict__", None)
-                if live is not None:
-                    self._fixed.append((name, live, list(contents), list(contents.values())))
-
-    def _require_unchanged(self) -> None:
-        changed = "a hook" if self._hooks_made != RemovableHandle.next_id else None
-        for name, live, keys, values in self._fixed:
-            is_untouched = all(map(operator.is_, values, map(live.get, keys)))  # the usual case, and quick to see
-            if not is_untouched and not all(map(is_same_value, values, map(live.get, keys))):
-                changed = name
-        if changed:
-            raise RunError(
-                f"--cuda-graph runs no Python, so it would miss a change to {changed}. "
-                "Keep what changes in a tensor which is changed in place, or leave the flag out."
-            )
+    def _give_up(self, cause: str) -> None:
+        give_up_graph(cause, self._args)
+        self._has_given_up = True
 
 
-def _changed_in_python(before: Snapshot) -> str | None:
-    """The name of a number, an array or a generator outside PyTorch that has changed since the snapshot."""
-    for name, contents in before.contents.items():
-        thing = before.objects[name]
-        now = read(thing)
-        if isinstance(thing, Tensor | torch.Generator):  # a graph does change these
-            continue
-        if isinstance(now, dict) and not isinstance(thing, GENERATORS):
-            for position, (key, value) in enumerate(now.items()):
-                if isinstance(value, int | float | Tensor) and not is_same_value(value, contents.get(key)):
-                    return part_name(name, thing, key, position)
-        elif not same(contents, now):
-            return name
-    return None
+def _fused_groups(snapshot: Snapshot) -> list[dict]:
+    optimizers = [thing for thing in snapshot.objects.values() if isinstance(thing, Optimizer)]
+    return [group for optimizer in optimizers for group in optimizer.param_groups if group.get("fused")]
