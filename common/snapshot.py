@@ -1,6 +1,7 @@
 """Finds the state that a script's objects hold, whatever an edit has added to them.
 
-Resuming uses it to see what training has changed, and compiling to make one update twice.
+Resuming uses it to see what training has changed, compiling to make one update twice, and a CUDA graph to see what it
+would miss.
 """
 
 import functools
@@ -18,7 +19,10 @@ from torch import Tensor
 from .noise import Noise
 
 # Objects of these packages log or simulate. What they hold has no bearing on learning, or is seen to elsewhere.
-_SERVICES = [__package__, "torch.utils.tensorboard", "tensorboard", "tensorboardX", "wandb", "mlflow", "tqdm", "csv"]
+_OURS = ["backgrounds", "dcs", "envs", "evaluation", "faster", "filtering", "flags", "noise", "run", "scene_noise"]
+_OURS += ["single_env", "tasks"]
+_SERVICES = [f"{__package__}.{module}" for module in _OURS]  # and not a module that a user has added
+_SERVICES += ["torch.utils.tensorboard", "tensorboard", "tensorboardX", "wandb", "mlflow", "tqdm", "csv"]
 _SERVICES += ["logging", "threading", "multiprocessing", "io", "_io", "_csv", "pathlib", "enum", "typing"]
 GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
@@ -50,8 +54,18 @@ class Snapshot:
             self.objects[name] = thing
             self.names[id(thing)] = name
             if id(thing) not in closed:
-                self.contents[name] = read(thing)
-                queue.extend(_parts(name, thing, self.contents[name]))
+                self.contents[name] = self._read(thing)
+                queue.extend(self._parts(name, thing))
+
+    def _read(self, thing: Any) -> Any:
+        return read(thing)
+
+    def _parts(self, name: str, thing: Any) -> list[tuple[str, Any]]:
+        if isinstance(thing, (Tensor, np.ndarray, set, *GENERATORS)):
+            return []
+        contents = self.contents[name]
+        entries = contents.items() if isinstance(contents, dict) else enumerate(contents)
+        return [(part_name(name, thing, key, position), value) for position, (key, value) in enumerate(entries)]
 
     def _is_open(self, thing: Any) -> bool:
         if isinstance(thing, ModuleType):
@@ -159,7 +173,8 @@ def same(a: Any, b: Any) -> bool:
     if isinstance(a, tuple):  # the state of Python's generator
         return a == b
     if isinstance(a, dict) and "bit_generator" in a:  # the state of one of NumPy's
-        return all(np.array_equal(value, b["state"][key]) for key, value in a["state"].items())
+        ours, theirs = a | a["state"], b | b["state"]  # beside "state", it may keep a draw for next time
+        return all(np.array_equal(ours[key], theirs[key]) for key in ours if not isinstance(ours[key], dict))
     if isinstance(a, dict):
         return a.keys() == b.keys() and all(is_same_value(a[key], b[key]) for key in a)
     return len(a) == len(b) and all(map(is_same_value, a, b))
@@ -173,10 +188,3 @@ def part_name(name: str, thing: Any, key: Any, position: int) -> str:
     if in_module:
         return f"{in_module[1]}.{key}"
     return f"{name}[{key!r}]" if isinstance(thing, dict) else f"{name}.{key}"
-
-
-def _parts(name: str, thing: Any, contents: Any) -> list[tuple[str, Any]]:
-    if isinstance(thing, (Tensor, np.ndarray, set, *GENERATORS)):
-        return []
-    entries = contents.items() if isinstance(contents, dict) else enumerate(contents)
-    return [(part_name(name, thing, key, position), value) for position, (key, value) in enumerate(entries)]

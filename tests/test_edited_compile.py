@@ -103,6 +103,15 @@ def test_what_a_graph_would_get_wrong_is_undone_to_the_last_digit(line, cause, t
     assert_close(ours, updates("mine", "--no-compile"), tolerance=0)
 
 
+def test_a_copy_of_the_agent_trains_itself_alone():
+    agent = updates("sac", "--compile")
+    before = copy.deepcopy(agent.state_dict())
+    twin = copy.deepcopy(agent)
+    twin.update(make_batch("sac"))
+    torch.testing.assert_close(agent.state_dict(), before, rtol=0, atol=0)
+    assert twin.log_alpha != agent.log_alpha
+
+
 def test_the_check_changes_no_digit(tmp_path, monkeypatch):
     edits = {LOSS: f"        batch.reward.mul_(2)\n        self.count += 1\n{LOSS}"}
     edits["        self.to(device)\n"] = "        self.count = torch.zeros(())\n        self.to(device)\n"

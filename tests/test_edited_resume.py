@@ -53,6 +53,11 @@ SAVED = {
         REPLAY: "self.rewards = RunningMean()",
         ADD: "reward = reward / (1e-3 + self.rewards.add(reward))",
     },
+    "an object from a module that was added to common": {
+        GLOBAL: RUNNING_MEAN + "RunningMean.__module__ = 'common.means'",
+        REPLAY: "self.rewards = RunningMean()",
+        ADD: "reward = reward / (1e-3 + self.rewards.add(reward))",
+    },
     "a window of arrays": {
         REPLAY: "self.window = __import__('collections').deque(maxlen=50)",
         ADD: "self.window.append(reward)\nreward = reward - np.mean(self.window)",

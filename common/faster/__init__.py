@@ -1,7 +1,7 @@
 """A faster stand-in for an agent's `learn`. It gives the plain update's result, or says why it cannot.
 
 compiled.py makes the update one graph, which agreement.py checks, cache.py stores and products.py speeds up.
-graphed.py captures it as a CUDA graph, unless obstacles.py finds something that a graph would miss.
+graphed.py captures it as a CUDA graph, unless obstacles.py finds something within reach.py's view that it would miss.
 Both ways use PyTorch's private names, so each is imported only when it is wanted.
 """
 

@@ -5,11 +5,12 @@ from the same state, and what a graph would skip in silence, such as a hook, sen
 """
 
 import contextlib
+import copy
 import functools
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -79,6 +80,10 @@ class Compiled:
             with contextlib.suppress(RecompileError, FailOnRecompileLimitHit):  # which come before anything has run
                 return self._run_graph(inputs, may_compile=False)[0]
         return self._checked_update(inputs)
+
+    def __deepcopy__(self, memo: dict) -> Callable:
+        """A copy of the agent updates eagerly, since the graph belongs to the original."""
+        return copy.deepcopy(self._eager, memo)
 
     def _run_graph(self, inputs: tuple, may_compile: bool) -> tuple[dict[str, Tensor], bool]:
         dynamo_settings = _COMPILING if may_compile else _RUNNING

@@ -4,7 +4,9 @@ An edited script can hold anything. So an update is watched before it is capture
 fixed is checked before each use. Whatever a graph would miss sends the run back to eager updates.
 """
 
+import copy
 import gc
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,10 +17,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from ..contract import AnyAgent
 from ..errors import RunError
 from ..flags import RunArgs
-from ..snapshot import Snapshot
 from . import give_up_graph
-from .agreement import take_snapshot
 from .obstacles import Fixed, watch
+from .reach import Reach
 
 _WARM_UP = 3  # eager updates, which must come before a capture. They count as training
 
@@ -50,6 +51,10 @@ class Graphed:
         self._graph.replay()
         return tree_map_only(Tensor, torch.clone, self._losses)  # since the next update overwrites them
 
+    def __deepcopy__(self, memo: dict) -> Callable:
+        """A copy of the agent updates eagerly, since the graph belongs to the original."""
+        return copy.deepcopy(self._eager, memo)
+
     def _warm_up(self, inputs: tuple) -> dict[str, Tensor]:
         obstacle = None
         self._stream.wait_stream(torch.cuda.current_stream())
@@ -65,9 +70,9 @@ class Graphed:
 
     def _capture(self, inputs: tuple) -> None:
         """This records the kernels without running them."""
-        before = take_snapshot(self._agent, ())
+        before = Reach(self._agent)
         # The graph may add to a gradient that the update then drops. No other tensor may be given that memory.
-        self._old_grads = [thing.grad for thing in before.objects.values() if torch.is_tensor(thing) and thing.is_leaf]
+        self._old_grads = [tensor.grad for tensor in before.tensors.values() if tensor.is_leaf]
         self._inputs = tree_map_only(Tensor, torch.clone, inputs)
         gc.collect()  # an earlier graph that was freed during the capture would spoil it
         groups = _fused_groups(before)
@@ -83,13 +88,13 @@ class Graphed:
             raise RunError(f"The update cannot be a CUDA graph: {cause}. Give --no-cuda-graph.") from error
         for group in groups:
             group["capturable"] = False
-        self._fixed = Fixed(take_snapshot(self._agent, ()), inputs)
+        self._fixed = Fixed(self._agent, inputs)
 
     def _give_up(self, cause: str) -> None:
         give_up_graph(cause, self._args)
         self._has_given_up = True
 
 
-def _fused_groups(snapshot: Snapshot) -> list[dict]:
-    optimizers = [thing for thing in snapshot.objects.values() if isinstance(thing, Optimizer)]
+def _fused_groups(reach: Reach) -> list[dict]:
+    optimizers = [thing for thing in reach.objects.values() if isinstance(thing, Optimizer)]
     return [group for optimizer in optimizers for group in optimizer.param_groups if group.get("fused")]

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 from torch.utils.hooks import RemovableHandle
 
 from ..contract import AnyAgent
-from ..snapshot import GENERATORS, Snapshot, is_same_value, part_name, read, same
-from .agreement import take_snapshot
+from ..snapshot import GENERATORS, is_same_value, part_name, read, same
+from .reach import Reach
 
 _WAITED = "called a synchronizing CUDA operation"  # PyTorch's warning
 
@@ -58,14 +58,17 @@ def _waits() -> Iterator[list[warnings.WarningMessage]]:
 
 def watch(agent: AnyAgent, learn: Callable, inputs: tuple) -> tuple[dict[str, Tensor], str | None]:
     """Make one eager update. Returns its losses, and why no graph can stand in for it, if there is a reason."""
-    before = take_snapshot(agent, ())
-    leaves = {name: thing for name, thing in before.objects.items() if torch.is_tensor(thing) and thing.is_leaf}
-    grads = {name: leaf.grad for name, leaf in leaves.items()}
+    if not all(torch.is_tensor(each) and each.device.type == "cuda" for each in tree_leaves(inputs)):
+        return learn(*inputs), "the update is given something other than tensors on the GPU"
+    before = Reach(agent)
+    states = _tensor_states(before)
+    grads = {name: tensor.grad for name, tensor in before.tensors.items() if tensor.is_leaf}
+    writes = [each._version for each in tree_leaves(inputs)]
     with _waits() as caught, _Watcher() as watcher:
         losses = learn(*inputs)
 
-    if not all(torch.is_tensor(each) and each.device.type == "cuda" for each in tree_leaves(inputs)):
-        return losses, "the update is given something other than tensors on the GPU"
+    if writes != [each._version for each in tree_leaves(inputs)]:
+        return losses, "the update writes to its inputs"
     for warning in caught:
         if _WAITED in str(warning.message):
             return losses, f"the update waits for the GPU, at {warning.filename}:{warning.lineno}"
@@ -74,16 +77,29 @@ def watch(agent: AnyAgent, learn: Callable, inputs: tuple) -> tuple[dict[str, Te
     if name := _changed_in_python(before, watcher.used):
         return losses, f"the update changes {name}, which only a tensor on the GPU may do, in place"
     for name, grad in grads.items():
-        if id(grad) in watcher.used and leaves[name].grad is not grad:
+        if id(grad) in watcher.used and before.tensors[name].grad is not grad:
             return losses, f"the update uses the last gradient of {name}, and replaces it"
-    return losses, None
+    return losses, _altered_tensor(states, _tensor_states(before))
 
 
-def _changed_in_python(before: Snapshot, used: dict[int, Tensor]) -> str | None:
+def _tensor_states(reach: Reach) -> dict[str, tuple[bool, int]]:
+    return {name: (tensor.requires_grad, tensor.data_ptr()) for name, tensor in reach.tensors.items()}
+
+
+def _altered_tensor(old: dict[str, tuple[bool, int]], new: dict[str, tuple[bool, int]]) -> str | None:
+    if old == new:
+        return None
+    name = next(name for name in old if old[name] != new[name])
+    return f"{name} has been frozen or thawed, or its .data has been replaced"
+
+
+def _changed_in_python(before: Reach, used: dict[int, Tensor]) -> str | None:
     for name, contents in before.contents.items():
         thing = before.objects[name]
         if isinstance(thing, Tensor | torch.Generator):  # a graph does change these, and the watcher sees any misuse
             continue
+        if isinstance(thing, Iterator):  # whose place cannot be read
+            return name
         now = read(thing)
         if isinstance(now, dict) and not isinstance(thing, GENERATORS):
             for position, (key, value) in enumerate(now.items()):
@@ -107,26 +123,25 @@ class Fixed:
     It is checked before every update, so the usual case takes a few passes over flat lists.
     """
 
-    def __init__(self, snapshot: Snapshot, inputs: tuple):
-        self._snapshot = snapshot
+    def __init__(self, agent: AnyAgent, inputs: tuple):
+        self._reach = reach = Reach(agent)
         self._layout = _layout(inputs)
+        self._precision = _precision()
         self._hooks_made = RemovableHandle.next_id  # in this process, of any kind
-        self._tensors: dict[str, Tensor] = {}
+        self._states = _tensor_states(reach)
+        self._weights = [tensor for tensor in reach.tensors.values() if tensor.is_leaf and tensor.requires_grad]
+        self._grads = [weight.grad for weight in self._weights]
         self._containers: dict[str, Any] = {}  # dicts and lists, among them objects' attributes
         self._others: list[str] = []
-        for name, thing in snapshot.objects.items():
-            if isinstance(thing, Tensor):
-                self._tensors[name] = thing
-            elif isinstance(thing, (tuple, FunctionType, MethodType, functools.partial, *GENERATORS)):
+        for name, thing in reach.objects.items():
+            if isinstance(thing, (Tensor, tuple, FunctionType, MethodType, functools.partial, *GENERATORS)):
                 continue
-            elif isinstance(thing, dict | list):
+            if isinstance(thing, dict | list):
                 self._containers[name] = thing
             elif hasattr(thing, "__dict__"):
                 self._containers[name] = vars(thing)
             else:
                 self._others.append(name)
-        snapshot.contents = {name: snapshot.contents[name] for name in [*self._containers, *self._others]}
-        self._states = self._tensor_states()
         self._note_entries()
 
     def change(self, inputs: tuple) -> str | None:
@@ -135,20 +150,17 @@ class Fixed:
             return "a hook has been added, which the graph would not run"
         if _layout(inputs) != self._layout:
             return "the update's inputs have changed their shape"
-        states = self._tensor_states()
-        if states != self._states:
-            name = next(name for name in states if states[name] != self._states[name])
-            return f"{name} has been frozen, thawed or given other memory"
+        if _precision() != self._precision:
+            return "PyTorch's precision has changed"
+        if any(weight.grad is not grad for weight, grad in zip(self._weights, self._grads, strict=True)):
+            return "a gradient has been replaced outside the update"
         is_untouched = self._is_untouched()
-        for name in self._others if is_untouched else self._snapshot.contents:
-            if not same(self._snapshot.contents[name], read(self._snapshot.objects[name])):
+        for name in self._others if is_untouched else [*self._containers, *self._others]:
+            if not same(self._reach.contents[name], read(self._reach.objects[name])):
                 return f"{name} has changed, which only a tensor on the GPU may do, in place"
         if not is_untouched:  # say, a number was replaced by an equal one
             self._note_entries()
-        return None
-
-    def _tensor_states(self) -> dict[str, tuple[bool, int]]:
-        return {name: (tensor.requires_grad, tensor.data_ptr()) for name, tensor in self._tensors.items()}
+        return _altered_tensor(self._states, _tensor_states(self._reach))
 
     def _note_entries(self) -> None:
         self._lengths = list(map(len, self._containers.values()))
@@ -170,3 +182,9 @@ class Fixed:
 
 def _layout(inputs: tuple) -> list:
     return [(each.shape, each.dtype) if torch.is_tensor(each) else None for each in tree_leaves(inputs)]
+
+
+def _precision() -> tuple:
+    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
+    backends: Any = torch.backends
+    return autocast, backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
