@@ -1,7 +1,7 @@
 """Finds the state that a script's objects hold, whatever an edit has added to them.
 
-Resuming uses it to see what training has changed, compiling to make one update twice, and a CUDA graph to see what it
-would miss.
+A resume uses it to see what training has changed. Compiling uses it to make one update twice. A CUDA graph uses it
+to find what the graph would miss.
 """
 
 import functools

@@ -1,8 +1,8 @@
 """A faster stand-in for an agent's `learn`. It gives the plain update's result, or says why it cannot.
 
 compiled.py makes the update one graph, which agreement.py checks, cache.py stores and products.py speeds up.
-graphed.py captures it as a CUDA graph, unless obstacles.py finds something within reach.py's view that it would miss.
-Both ways use PyTorch's private names, so each is imported only when it is wanted.
+graphed.py captures it as a CUDA graph. reach.py lists what the update can read, and obstacles.py searches that for
+anything that a graph would miss. Both ways use PyTorch's private names, so each is imported only when it is wanted.
 """
 
 import sys

@@ -75,7 +75,7 @@ def watch(agent: AnyAgent, learn: Callable, inputs: tuple) -> tuple[dict[str, Te
     if watcher.obstacle:
         return losses, watcher.obstacle
     if name := _changed_in_python(before, watcher.used):
-        return losses, f"the update changes {name}, which only a tensor on the GPU may do, in place"
+        return losses, f"the update changes {name}, and a graph follows only tensors that change in place"
     for name, grad in grads.items():
         if id(grad) in watcher.used and before.tensors[name].grad is not grad:
             return losses, f"the update uses the last gradient of {name}, and replaces it"
@@ -98,7 +98,7 @@ def _changed_in_python(before: Reach, used: dict[int, Tensor]) -> str | None:
         thing = before.objects[name]
         if isinstance(thing, Tensor | torch.Generator):  # a graph does change these, and the watcher sees any misuse
             continue
-        if isinstance(thing, Iterator):  # whose place cannot be read
+        if isinstance(thing, Iterator):  # we cannot see whether it has advanced
             return name
         now = read(thing)
         if isinstance(now, dict) and not isinstance(thing, GENERATORS):
@@ -157,12 +157,13 @@ class Fixed:
         is_untouched = self._is_untouched()
         for name in self._others if is_untouched else [*self._containers, *self._others]:
             if not same(self._reach.contents[name], read(self._reach.objects[name])):
-                return f"{name} has changed, which only a tensor on the GPU may do, in place"
+                return f"{name} has changed, and a graph follows only tensors that change in place"
         if not is_untouched:  # say, a number was replaced by an equal one
             self._note_entries()
         return _altered_tensor(self._states, _tensor_states(self._reach))
 
     def _note_entries(self) -> None:
+        """Lay all entries out in three lists, so that _owners[i][_keys[i]] is _values[i]."""
         self._lengths = list(map(len, self._containers.values()))
         self._owners: list[Any] = []
         self._keys: list[Any] = []
@@ -185,6 +186,6 @@ def _layout(inputs: tuple) -> list:
 
 
 def _precision() -> tuple:
-    autocast = torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda")
+    autocast = torch.get_autocast_dtype("cuda") if torch.is_autocast_enabled("cuda") else None
     backends: Any = torch.backends
     return autocast, backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
