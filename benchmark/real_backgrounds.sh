@@ -2,7 +2,7 @@
 # Unpacks six short natural clips from two Debian packages into FOLDER/train and FOLDER/eval. It installs nothing.
 set -euo pipefail
 if (($# != 1)) || [[ $1 == -* ]]; then
-  echo "usage: real_backgrounds.sh FOLDER   (downloads 100 MB with apt-get; the clips are not the study's)" >&2
+  echo "usage: real_backgrounds.sh FOLDER   (downloads 100 MB with apt-get; the clips are not the paper's)" >&2
   exit 2
 fi
 work=$(mktemp -d)
@@ -20,4 +20,4 @@ for clip in train/{vtest.avi,cup.mp4,cockatoo.mp4} eval/{box.mp4,tree.avi,realsh
   gzip --decompress --force --stdout "$found" >"$1/$clip" # --force passes on a file that is not compressed
 done
 for package in opencv-doc python3-imageio; do cp "$work/files/usr/share/doc/$package/copyright" "$1/$package.copyright"; done
-echo "Wrote $1/train and $1/eval, with their licences beside them. These are not the study's clips."
+echo "Wrote $1/train and $1/eval, with their licences beside them. These are not the paper's clips."

@@ -1,4 +1,4 @@
-"""Generate small training and evaluation folders of moving colour patterns. They are not the study's clips."""
+"""Generate small training and evaluation folders of moving colour patterns. They are not the paper's clips."""
 
 from pathlib import Path
 
@@ -31,7 +31,7 @@ def _main(folder: Path, /) -> None:
         (folder / split).mkdir(parents=True, exist_ok=True)
         for clip in range(4):
             _write_clip(folder / split / f"generated-{clip}.mp4", np.random.default_rng([split_index, clip]))
-    print(f"Wrote {folder / 'train'} and {folder / 'eval'}. These are generated patterns, not the study's clips.")
+    print(f"Wrote {folder / 'train'} and {folder / 'eval'}. These are generated patterns, not the paper's clips.")
 
 
 if __name__ == "__main__":
